@@ -1,0 +1,1 @@
+"""Starts and drives the guard, SDK agents, SDK clients and Chromium."""

@@ -1,0 +1,100 @@
+#!/usr/bin/env bash
+# Tests the guard against real components. Arguments go to pytest, for example: -k browser
+#
+# Needs Python 3.11 and Node.js 20.19, or later ones. Installs what else is missing:
+#   - the Debian packages in debian-packages.txt, system-wide, with sudo unless run as root.
+#     Their services are neither started nor enabled.
+#   - pytest and the A2A SDKs, at pinned versions, under target/real/.
+# Builds the debug guard, unless A2A_GUARD_BIN names a binary.
+set -euo pipefail
+
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+root=$(cd "$here/../.." && pwd)
+tools=$root/target/real
+
+fail() {
+  echo "tests/real/run.sh: $*" >&2
+  exit 1
+}
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+enabled_units() {
+  find /etc/systemd/system -path '*.wants/*' -type l -printf '%f\n' 2>/dev/null | sort -u || true
+}
+
+# Debian starts and enables a daemon as it installs it. The tests start their own copies.
+install_without_services() (
+  policy=/usr/sbin/policy-rc.d
+  if [[ ! -e $policy ]]; then
+    trap 'as_root rm -f "$policy"' EXIT
+    printf '#!/bin/sh\nexit 101\n' | as_root tee "$policy" >/dev/null
+    as_root chmod 755 "$policy"
+  fi
+  as_root apt-get update -qq
+  before=$(enabled_units)
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
+  # Only the named packages' units: a dependency may need its own.
+  for unit in $(comm -13 <(echo "$before") <(enabled_units)); do
+    if dpkg-query -L "$@" | grep "/$unit\$" >/dev/null; then
+      as_root systemctl disable "$unit"
+    fi
+  done
+)
+
+install_debian_packages() {
+  local package missing=()
+  while read -r package; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) != installed ]]; then
+      missing+=("$package")
+    fi
+  done < <(sed 's/#.*//' "$here/debian-packages.txt" | grep -o '[[:alnum:]][[:alnum:].+-]*')
+  if ((${#missing[@]})); then
+    echo "Installing Debian packages: ${missing[*]}"
+    install_without_services "${missing[@]}"
+  fi
+}
+
+# A copy of the pins, made last, marks an install as complete and current.
+install_virtualenv() {
+  local pins=$1 venv
+  venv=$tools/$(basename "$pins" .txt)
+  cmp -s "$pins" "$venv/installed" && return
+  echo "Installing $venv"
+  python3 -m venv --clear "$venv"
+  "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$pins"
+  cp "$pins" "$venv/installed"
+}
+
+install_node_modules() {
+  cmp -s "$here/package-lock.json" "$tools/js/installed" && return
+  echo "Installing $tools/js"
+  mkdir -p "$tools/js"
+  cp "$here/package.json" "$here/package-lock.json" "$tools/js"
+  (cd "$tools/js" && npm ci --ignore-scripts --no-audit --no-fund)
+  cp "$here/package-lock.json" "$tools/js/installed"
+}
+
+for program in dpkg-query python3 node npm; do
+  command -v "$program" >/dev/null || fail "$program is not on PATH. Install it and run this again."
+done
+
+install_debian_packages
+for pins in "$here"/requirements/*.txt; do
+  install_virtualenv "$pins"
+done
+install_node_modules
+
+if [[ -z ${A2A_GUARD_BIN:-} ]]; then
+  (cd "$root" && cargo build --locked)
+  A2A_GUARD_BIN=$(cd "$root" && realpath "${CARGO_TARGET_DIR:-target}/debug/a2a-guard")
+fi
+[[ -x $A2A_GUARD_BIN ]] || fail "$A2A_GUARD_BIN is not a program. Correct or unset A2A_GUARD_BIN."
+A2A_GUARD_BIN=$(realpath "$A2A_GUARD_BIN")
+export A2A_GUARD_BIN
+
+# From here, pytest with no file named runs them all, and a file is named as test_browser.py.
+cd "$here"
+exec "$tools/pytest/bin/python" -m pytest "$@"

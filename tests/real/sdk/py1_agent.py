@@ -1,0 +1,55 @@
+"""An agent on a2a-sdk 1.x."""
+
+import os
+
+from a2a.helpers import new_task_from_user_message, new_text_part
+from a2a.server.agent_execution import AgentExecutor
+from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
+from a2a.server.tasks import InMemoryPushNotificationConfigStore, InMemoryTaskStore, TaskUpdater
+from a2a.types import AgentCard
+from starlette.applications import Starlette
+
+import agent_script as script
+
+COMPAT = bool(os.environ["AGENT_COMPAT"])
+
+
+class Executor(AgentExecutor):
+    async def execute(self, context, event_queue) -> None:
+        if not context.current_task:
+            await event_queue.enqueue_event(new_task_from_user_message(context.message))
+        updater = TaskUpdater(event_queue, context.task_id, context.context_id)
+        await script.answer(context.get_user_input(), updater, new_text_part)
+
+    async def cancel(self, context, event_queue) -> None:
+        await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
+
+
+def card(name: str) -> AgentCard:
+    return AgentCard(
+        name=name,
+        supported_interfaces=[
+            {"url": url, "protocol_binding": binding, "protocol_version": version}
+            for version in (["1.0", "0.3"] if COMPAT else ["1.0"])
+            for binding, url in script.INTERFACES.items()
+        ],
+        capabilities={"streaming": True, "push_notifications": True, "extended_agent_card": True},
+        skills=[script.SKILL],
+        **script.CARD_BASICS,
+    )
+
+
+handler = DefaultRequestHandler(
+    Executor(),
+    InMemoryTaskStore(),
+    card("public"),
+    push_config_store=InMemoryPushNotificationConfigStore(),
+    extended_agent_card=card("extended"),
+)
+routes = [
+    *create_agent_card_routes(card("public")),
+    *create_jsonrpc_routes(handler, script.JSONRPC_PATH, enable_v0_3_compat=COMPAT),
+    *create_rest_routes(handler, path_prefix=script.REST_PATH, enable_v0_3_compat=COMPAT),
+]
+script.serve(Starlette(routes=routes))

@@ -36,6 +36,7 @@ install_without_services() (
   as_root apt-get update -qq
   before=$(enabled_units)
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
+  command -v systemctl >/dev/null || return 0
   # Only the named packages' units: a dependency may need its own.
   for unit in $(comm -13 <(echo "$before") <(enabled_units)); do
     if dpkg-query -L "$@" | grep "/$unit\$" >/dev/null; then

@@ -1,12 +1,13 @@
 """The guard under test."""
 
+import contextlib
 import os
 import secrets
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from harness.process import Process
+from harness.process import Process, wait_for
 
 # One client, because making one takes longer than a request on loopback.
 http = httpx.Client(trust_env=False, timeout=20, limits=httpx.Limits(max_keepalive_connections=0))
@@ -57,3 +58,10 @@ class Guard(Process):
         """The count of each reason that has occurred."""
         samples = self.samples("a2a_guard_refusals_total")
         return {sample.labels["reason"]: sample.value for sample in samples if sample.value}
+
+    def assert_refused(self, **counts):
+        """Waits for exactly these refusals. A count may trail the response that it stands for."""
+        expected = sum(counts.values())
+        with contextlib.suppress(AssertionError):
+            wait_for(lambda: sum(self.refusals().values()) >= expected, "refusals", seconds=5)
+        assert self.refusals() == counts, f"refused {self.refusals()}, expected {counts}"

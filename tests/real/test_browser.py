@@ -1,0 +1,164 @@
+"""A web page in Chromium reaches a bare agent in many ways, and a guarded one in none."""
+
+import json
+import re
+import uuid
+from contextlib import ExitStack
+from typing import NamedTuple
+from urllib.parse import quote
+
+import pytest
+
+from harness.agent import CARD_PATH, JSONRPC_PATH, REST_PATH, Agent
+from harness.browser import Page, Site, visit
+from harness.client import artifact_text, message
+from harness.guard import Guard
+from harness.process import SUITE, wait_for
+
+WAYS = re.findall(r"^  (\w+)(?:: )?\(\{ url", (SUITE / "pages/attacker.html").read_text(), re.M)
+DOOR_REASONS = {
+    "host_not_allowed",
+    "browser_preflight",
+    "browser_origin",
+    "browser_fetch_site",
+    "browser_prefetch",
+}
+SEND = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message("hi")}}
+
+# The page's host, and the host by which it calls the port. Chromium sends Sec-Fetch-* headers
+# to 127.0.0.1 and localhost, and none to the others.
+POSITIONS = {
+    "cross_site": ("site.test", "127.0.0.1"),
+    "other_local_port": ("localhost", "localhost"),
+    "own_name_for_loopback": ("site.test", "loopback.test"),
+    "mapped_address": ("site.test", "[::ffff:7f00:1]"),
+    "rebinding": ("rebind.test", "rebind.test"),
+}
+ATTEMPTS = [
+    (position, way)
+    for position, (_, host) in POSITIONS.items()
+    for way in WAYS
+    # Chromium follows speculation rules only to hosts that it counts as secure.
+    if way != "speculation_rules" or host in ("127.0.0.1", "localhost")
+]
+
+
+class Attack(NamedTuple):
+    page: Page
+    target: str
+    agent: Agent
+    guard: Guard | None
+
+    def launch(self, way):
+        """Returns the mark that the attempt's request carries."""
+        mark = f"?attempt={uuid.uuid4()}"
+        # The card is the route with the fewest checks. A cancel may come without a body.
+        path = JSONRPC_PATH if way.startswith("post") else CARD_PATH
+        if way == "post_empty":
+            path = f"{REST_PATH}/tasks/any:cancel"
+        self.page.attempt(way, self.target + path + mark, body=json.dumps(SEND))
+        return mark
+
+
+def prepare_attack(running, new_directory, position, guarded):
+    page_host, target_host = POSITIONS[position]
+    site = running.enter_context(Site())
+    with Site() as first_owner:
+        rebinding = position == "rebinding"
+        origin = f"http://{page_host}:{(first_owner if rebinding else site).port}"
+        page = running.enter_context(Page(new_directory(), origin, site))
+    # Rebinding: the page's own origin stops leading to its site, and leads to the victim.
+    port = first_owner.port if rebinding else 0
+    agent = running.enter_context(Agent(new_directory(), "py1", port=0 if guarded else port))
+    guard = running.enter_context(Guard(new_directory(), agent.url, port=port)) if guarded else None
+    return Attack(page, f"http://{target_host}:{(guard or agent).port}", agent, guard)
+
+
+@pytest.fixture(scope="module")
+def attacks(request, tmp_path_factory):
+    """The same page before a bare agent and before a guarded one."""
+    with ExitStack() as running:
+        yield [
+            prepare_attack(running, lambda: tmp_path_factory.mktemp("web"), request.param, guarded)
+            for guarded in (False, True)
+        ]
+
+
+def refusal_count(guard):
+    return guard.metric("a2a_guard_refusals_total")
+
+
+@pytest.mark.parametrize(("attacks", "way"), ATTEMPTS, indirect=["attacks"], scope="module")
+def test_page_reaches_only_the_bare_agent(attacks, way):
+    bare, guarded = attacks
+
+    mark = bare.launch(way)
+    wait_for(
+        lambda: any(request["target"].endswith(mark) for request in bare.agent.requests()),
+        "the request at the bare agent",
+        seconds=15,
+    )
+
+    before, seen = refusal_count(guarded.guard), guarded.agent.watch()
+    guarded.launch(way)
+    wait_for(lambda: seen() or refusal_count(guarded.guard) > before, "the request at the guard")
+    assert guarded.agent.requests() == []
+    # An upgrade is refused before the doors.
+    assert guarded.guard.refusals().keys() <= DOOR_REASONS | {"malformed_request"}
+
+
+@pytest.mark.parametrize("attacks", ["rebinding"], indirect=True)
+def test_rebinding_page_reads_only_the_bare_agents_answer(attacks):
+    bare, guarded = (
+        attack.page.attempt("post_json", attack.target + JSONRPC_PATH, body=json.dumps(SEND))
+        for attack in attacks
+    )
+
+    assert artifact_text(json.loads(bare["body"])["result"]["task"]["artifacts"]) == "echo: hi"
+    assert guarded["status"] == 403
+    assert json.loads(guarded["body"])["error"]["code"] == -32050
+
+
+def test_only_an_allowed_origin_calls_and_reads(sdk_agent, start_guard, tmp_path):
+    agent = sdk_agent("py1")
+    with Site() as site:
+        origin = f"http://app.test:{site.port}"
+        allowing, other = (
+            start_guard(agent.url, toml=f'[doors]\norigins = ["{allowed}"]')
+            for allowed in (origin, "http://app.test")
+        )
+        seen = agent.watch()
+        with Page(tmp_path, origin, site) as page:
+            card = page.attempt("fetch", allowing.url + CARD_PATH)
+            answer = page.attempt("post_json", allowing.url + JSONRPC_PATH, body=json.dumps(SEND))
+            refused = page.attempt("post_json", other.url + JSONRPC_PATH, body=json.dumps(SEND))
+
+    assert json.loads(card["body"])["name"] == "public"
+    assert artifact_text(json.loads(answer["body"])["result"]["task"]["artifacts"]) == "echo: hi"
+    assert allowing.refusals() == {}
+    assert "error" in refused
+    other.assert_refused(browser_preflight=1)
+    assert [request["method"] for request in seen()] == ["GET", "POST"]
+
+
+def test_typed_address_shows_the_card(sdk_agent, start_guard, tmp_path):
+    guard = start_guard(sdk_agent("py1").url)
+    assert guard.url + JSONRPC_PATH in visit(tmp_path, guard.url + CARD_PATH)
+
+
+def test_typed_address_cannot_redirect_into_an_operation(sdk_agent, start_guard, tmp_path):
+    """A link from outside the browser keeps `Sec-Fetch-Site: none` across a site's redirect."""
+    agent = sdk_agent("py1")
+    guard = start_guard(agent.url)
+    path = f"{REST_PATH}/tasks"
+
+    def reaches_agent(server):
+        seen = agent.watch()
+        with Site() as site:
+            visit(tmp_path, f"http://site.test:{site.port}/redirect?to={quote(server.url + path)}")
+        return path in [request["target"] for request in seen()]
+
+    assert reaches_agent(agent)
+    assert not reaches_agent(guard)
+    assert guard.refusals()
+    assert guard.refusals().keys() <= DOOR_REASONS

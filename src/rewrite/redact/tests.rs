@@ -1,0 +1,328 @@
+use std::sync::LazyLock;
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use regex_automata::meta::Regex;
+
+use super::pattern::LONGEST_UNDECIDED;
+use super::*;
+
+const PEER_TOKEN: &str = "correct-peer-token-0001";
+const OWN_RULES: &str = r#"
+    secrets = ["pässword with spaces", "0001-and-more", "pin7"]
+    rules = [{ id = "ticket", pattern = '\bTCK-\d{4,}\b' }, { id = "code", pattern = 'code=(?<secret>é+);' }]
+"#;
+
+static REDACTOR: LazyLock<Redactor> = LazyLock::new(|| redactor(OWN_RULES, &[PEER_TOKEN, "abc"]));
+
+fn redactor(settings: &str, tokens: &[&str]) -> Redactor {
+    let tokens: Vec<_> = tokens.iter().copied().map(Secret::new).collect();
+    Redactor::new(&toml::from_str(settings).unwrap(), &tokens).unwrap()
+}
+
+/// Credentials are put together here, so that the source holds nothing for a secret scanner.
+fn key(prefix: &str, length: usize) -> String {
+    prefix.chars().chain("Zq3xK8mW1v".chars().cycle().take(length)).collect()
+}
+
+fn marker(side: &str, kind: &str) -> String {
+    format!("-----{side} {kind}-----")
+}
+
+fn block(kind: &str, separator: &str, lines: usize) -> String {
+    let body = vec![key("", 64); lines].join(separator);
+    [marker("BEGIN", kind), body, key("", 6) + "==", marker("END", kind)].join(separator)
+}
+
+/// The rule, the text before the secret, the secret, and the text after it.
+fn samples() -> Vec<(&'static str, &'static str, String, &'static str)> {
+    let encrypted = "KEY-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,00FF\n\n";
+    vec![
+        ("guard_token", "x", PEER_TOKEN.into(), "y"),
+        ("guard_token", "use ", "abc".into(), "."),
+        ("literal_secret", "", "pässword with spaces".into(), ""),
+        ("literal_secret", "(", "pin7".into(), ")"),
+        ("ticket", "see ", "TCK-12345".into(), ""),
+        ("code", "code=", "éé".into(), ";"),
+        ("issued_token", "", key("a2ag_", 43), ""),
+        ("anthropic_key", "", key("sk-ant-api03-", 95), ""),
+        ("openai_key", "KEY=", key("sk-", 48), "."),
+        ("openai_key", "密钥", key("sk-proj-a_b-", 100), "。"),
+        ("openai_key", r"line\n", key("sk-", 48), r"\n"),
+        ("openai_key", "key%3D", key("sk-", 48), "&"),
+        ("github_token", "https://", key("ghp_", 36), "@example.com"),
+        ("github_token", "", key("github_pat_", 22) + &key("_", 59), ""),
+        ("gitlab_token", "", key("glpat-", 20), ". Next"),
+        ("gitlab_token", "", key("glpat-", 40) + ".01.0a1b2c3d4", ""),
+        ("aws_access_key", "", key("AKIA", 16).to_uppercase(), ""),
+        ("aws_secret_key", "aws_secret_access_key = ", key("a/+", 37), "\n"),
+        ("aws_secret_key", r#""SessionToken": ""#, key("", 300), "\""),
+        ("google_key", "?key=", key("AIza", 35), "&q=1"),
+        ("google_key", "", key("GOCSPX-", 28), ""),
+        ("google_key", "", key("ya29.", 120), ""),
+        ("slack_token", "", key("xoxb-1234-5678-", 24), ""),
+        ("slack_webhook", "https://hooks.slack.com/services/", key("T0123/B0123/", 24), ""),
+        ("stripe_key", "", key("sk_live_", 24), ""),
+        ("stripe_key", "", key("whsec_", 32), ""),
+        ("huggingface_token", "", key("hf_", 34), ""),
+        ("npm_token", "_authToken=", key("npm_", 36), ""),
+        ("pypi_token", "", key("pypi-AgE", 150), ""),
+        ("jwt", "", [key("eyJ", 20), key("eyJ", 40), key("", 43)].join("."), ". Next"),
+        ("jwt", "", [key("eyJ", 20), key("", 0), key("", 16), key("", 40), key("", 22)].join("."), ""),
+        ("private_key", "", block("PRIVATE KEY", "\n", 2), "\nNext"),
+        ("private_key", "", block("OPENSSH PRIVATE KEY", "\r\n  ", 2), ""),
+        ("private_key", "\"", block("EC PRIVATE KEY", r"\n", 2), "\""),
+        ("private_key", "", block("PGP PRIVATE KEY BLOCK", " ", 2), ""),
+        ("private_key", "", block("PRIVATE KEY", "\n", 0), ""),
+        ("private_key", "", block("RSA PRIVATE KEY", "\n", 2).replacen("KEY-----\n", encrypted, 1), ""),
+        ("private_key", "", [marker("BEGIN", "PRIVATE KEY"), key("", 64), key("", 30)].join("\n"), "\nand so on"),
+        ("url_password", "postgres://app:", key("", 8), "@db:5432/app"),
+        ("url_password", "redis://:", key("p@ß:", 3), "@cache"),
+        ("authorization", "-H 'Authorization: Bearer ", key("", 12), "'"),
+        ("authorization", "Authorization: Bearer ", key("", 5), "."),
+        ("authorization", r#"{\"proxy-authorization\": \"basic "#, key("", 14) + "==", r#"\"}"#),
+        ("authorization", "Authorization: ", key("", 32), "\r\n"),
+    ]
+}
+
+fn harmless() -> Vec<String> {
+    let texts = [
+        "",
+        "disk-usage-report-for-last-quarter",
+        "task-0123456789abcdef task-0123456789abcdef0123456789abcdef",
+        "git@github.com:a/b.git ssh://git@github.com:22/a/b.git",
+        "sk-learn-pipeline-for-the-last-quarter sk-ant-colony-optimisation-in-practice",
+        "http://localhost:8080/users/a@b.example http://[::1]:80?to=a@b.example",
+        "postgres://app:${PASSWORD}@db postgres://app:<password>@db",
+        "Authorization: Bearer <token>, Authorization: Bearer $API_TOKEN, an Authorization: Bearer header.",
+        "Authorization: required immediately. authorization = request_authorization_header",
+        "hf_hub_download npm_config_registry pypi-publish xoxb-your-token-goes-right-here",
+        "123e4567-e89b-12d3-a456-426614174000 da39a3ee5e6b4b0d3255bfef95601890afd80709",
+        "abcdef, crabcake, spin77, éTCK-12345",
+        "Grüße, 世界 🙂\r\n",
+    ];
+    let mention = format!("from {} to {}", marker("BEGIN", "PRIVATE KEY"), marker("END", "PRIVATE KEY"));
+    let built = [mention, block("PUBLIC KEY", "\n", 2), key("pk_live_", 24), key("eyJ", 80)];
+    texts.map(String::from).into_iter().chain(built).collect()
+}
+
+fn counts(tally: &Tally) -> Vec<(String, u32)> {
+    tally.iter().map(|(id, count)| (id.to_string(), count)).collect()
+}
+
+fn whole(redactor: &Redactor, text: &str) -> (String, Vec<(String, u32)>) {
+    let mut tally = Tally::default();
+    (redactor.redact(text, &mut tally).into_owned(), counts(&tally))
+}
+
+/// Sends chunks of the given numbers of characters, over and over.
+fn streamed(redactor: &Redactor, text: &str, sizes: &[usize]) -> (String, Vec<(String, u32)>) {
+    let (mut holdback, mut tally, mut output) = (Holdback::default(), Tally::default(), String::new());
+    let (mut rest, mut sizes) = (text.chars(), sizes.iter().cycle());
+    while !rest.as_str().is_empty() {
+        let chunk: String = rest.by_ref().take(*sizes.next().unwrap()).collect();
+        output += &holdback.push(redactor, &chunk, &mut tally);
+        assert!(holdback.held_bytes() <= LONGEST_UNDECIDED);
+    }
+    output += &holdback.finish(redactor, &mut tally);
+    assert_eq!(holdback.held_bytes(), 0);
+    (output, counts(&tally))
+}
+
+#[test]
+fn each_rule_masks_its_secret_however_it_is_split() {
+    for (id, before, secret, after) in samples() {
+        let text = format!("{before}{secret}{after}");
+        let expected = (format!("{before}[REDACTED:{id}]{after}"), vec![(id.to_owned(), 1)]);
+        assert_eq!(whole(&REDACTOR, &text), expected, "{text}");
+        assert_eq!(streamed(&REDACTOR, &text, &[1]), expected, "{text}");
+        for cut in 0..text.len() {
+            assert_eq!(streamed(&REDACTOR, &text, &[cut, text.len()]), expected, "{text} cut at {cut}");
+        }
+    }
+}
+
+#[test]
+fn each_rule_has_a_sample_and_can_be_switched_off() {
+    let samples = samples();
+    for id in REDACTOR.rule_ids() {
+        let (_, before, secret, after) = samples.iter().find(|sample| sample.0 == &**id).expect(id);
+        let text = format!("{before}{secret}{after}");
+        let without = redactor(&format!("disabled_rules = ['{id}']\n{OWN_RULES}"), &[PEER_TOKEN]);
+        assert_eq!(whole(&without, &text).0, text);
+    }
+}
+
+#[test]
+fn the_manual_lists_each_built_in_rule() {
+    let manual = include_str!("../../../docs/redaction.md");
+    for id in redactor("", &[]).rule_ids() {
+        assert!(manual.contains(&format!("| `{id}` |")), "{id}");
+    }
+}
+
+#[test]
+fn when_off_nothing_is_masked_or_held() {
+    let off = redactor("enabled = false", &[PEER_TOKEN]);
+    let text = format!("{PEER_TOKEN} {}", key("sk-", 48));
+    assert_eq!(whole(&off, &text).0, text);
+    assert_eq!(Holdback::default().push(&off, &text, &mut Tally::default()), text);
+}
+
+#[test]
+fn look_alikes_stay_beside_a_key() {
+    for text in harmless() {
+        assert!(matches!(REDACTOR.redact(&text, &mut Tally::default()), Cow::Borrowed(_)), "{text}");
+        let (masked, _) = whole(&REDACTOR, &format!("{text} {} {text}", key("sk-", 48)));
+        assert_eq!(masked, format!("{text} [REDACTED:openai_key] {text}"));
+    }
+}
+
+#[test]
+fn secrets_that_overlap_become_one_mask() {
+    for (text, expected, count) in [
+        (format!("{PEER_TOKEN}-and-more"), "[REDACTED:guard_token]", 1),
+        (format!("{PEER_TOKEN}{PEER_TOKEN}"), "[REDACTED:guard_token][REDACTED:guard_token]", 2),
+        (key("Authorization: Bearer ghp_", 36) + "-tail", "Authorization: Bearer [REDACTED:github_token]", 1),
+    ] {
+        let (masked, counts) = whole(&REDACTOR, &text);
+        assert_eq!((masked.as_str(), counts.len(), counts[0].1), (expected, 1, count));
+    }
+}
+
+#[test]
+fn a_json_key_can_show_that_its_value_is_a_credential() {
+    for (name, value, expected) in [
+        ("Authorization", key("Bearer ", 12), "Bearer [REDACTED:authorization]"),
+        ("HTTP_AUTHORIZATION", key("", 32), "[REDACTED:authorization]"),
+        ("authorization", format!("Bearer {PEER_TOKEN}"), "Bearer [REDACTED:guard_token]"),
+        ("authorization", "granted".into(), "granted"),
+        ("SecretAccessKey", key("", 40), "[REDACTED:aws_secret_key]"),
+        ("aws_session_token", key("", 200), "[REDACTED:aws_secret_key]"),
+        ("nöte", "Bearer certificates".into(), "Bearer certificates"),
+        ("note", key("sk-", 48), "[REDACTED:openai_key]"),
+    ] {
+        assert_eq!(REDACTOR.redact_value(name, &value, &mut Tally::default()), expected, "{name}");
+    }
+}
+
+#[test]
+fn only_what_could_begin_a_secret_is_held() {
+    for (chunk, held) in [
+        ("The report is ready.", ""),
+        ("It lists the disks", ""),
+        ("The key is sk-pr", "sk-pr"),
+        ("Send Authorization: Bearer ", ""),
+        ("Open http://host:80", "80"),
+        ("That is correct", "correct"),
+        ("That is correct.\n", ""),
+    ] {
+        let mut holdback = Holdback::default();
+        assert_eq!(holdback.push(&REDACTOR, chunk, &mut Tally::default()) + held, chunk);
+        assert_eq!(holdback.held_bytes(), held.len());
+    }
+}
+
+#[test]
+fn what_is_held_does_not_tell_a_right_guess_from_a_wrong_one() {
+    let release = |guess: &str| Holdback::default().push(&REDACTOR, guess, &mut Tally::default());
+    for length in 2..PEER_TOKEN.len() - 1 {
+        assert_eq!(release(&PEER_TOKEN[..=length]), release(&format!("{}Z", &PEER_TOKEN[..length])));
+    }
+}
+
+#[test]
+fn long_text_is_held_within_the_bound() {
+    let long = 2 * LONGEST_UNDECIDED;
+    for (text, expected) in [
+        (key("sk-", long), Some("[REDACTED:openai_key]")),
+        (block("PRIVATE KEY", "\n", long / 64), Some("[REDACTED:private_key]")),
+        (key("eyJ", long), None),
+        (format!("http://a:{}", "é".repeat(long)), None),
+    ] {
+        let expected = expected.unwrap_or(&text);
+        assert!(whole(&REDACTOR, &text).0 == expected && streamed(&REDACTOR, &text, &[1]).0 == expected);
+    }
+}
+
+#[test]
+fn a_token_of_any_length_is_found_at_any_offset() {
+    for token in (1..14).map(|length| key("", length)) {
+        let redactor = redactor("", &[&token]);
+        for before in (0..9).map(|offset| " ".repeat(offset)) {
+            let (text, expected) = (format!("{before}{token}"), format!("{before}[REDACTED:guard_token]"));
+            assert_eq!(whole(&redactor, &text).0, expected);
+            assert_eq!(streamed(&redactor, &text, &[3]).0, expected);
+        }
+    }
+}
+
+#[test]
+fn many_tokens_and_many_rules_are_all_found() {
+    let tokens: Vec<_> = (0..10_000).map(|number| format!("{number}-peer")).collect();
+    let rules: String =
+        (0..70).map(|number| format!("[[rules]]\nid = 'r{number}'\npattern = '<{number}>'\n")).collect();
+    let redactor = redactor(&rules, &tokens.iter().map(String::as_str).collect::<Vec<_>>());
+    assert_eq!(whole(&redactor, &tokens.join(" ")).0, vec!["[REDACTED:guard_token]"; tokens.len()].join(" "));
+    assert_eq!(whole(&redactor, "<1><65><70>").0, "[REDACTED:r1][REDACTED:r65]<70>");
+}
+
+/// Secrets, pieces of secrets and look-alikes, run together.
+fn tricky_text() -> impl Strategy<Value = String> {
+    let secrets = samples().into_iter().map(|(_, before, secret, after)| format!("{before}{secret}{after}"));
+    let texts: Vec<_> = secrets.chain(harmless()).collect();
+    let cut = (select(texts.clone()), 0..60usize).prop_map(|(text, length)| text.chars().take(length).collect());
+    prop::collection::vec(prop_oneof![select(texts), cut, "[ \n@:.é-]", ".{0,4}"], 0..8)
+        .prop_map(|parts| parts.concat())
+}
+
+fn chunk_sizes() -> impl Strategy<Value = Vec<usize>> {
+    (prop::collection::vec(prop_oneof![0..4usize, 0..60usize], 0..8), 1..9usize)
+        .prop_map(|(sizes, last)| [sizes, vec![last]].concat())
+}
+
+fn small_pattern() -> impl Strategy<Value = String> {
+    let atom = select(vec!["a", "b", "é", " ", "[ab]", ".", r"\b", "^", "$", "(?m:$)"]).prop_map(String::from);
+    atom.prop_recursive(4, 16, 3, |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 2..4).prop_map(|parts| parts.concat()),
+            (inner.clone(), inner.clone()).prop_map(|(left, right)| format!("(?:{left}|{right})")),
+            (inner, select(vec!["*", "+", "?", "*?", "+?", "{2,3}"]))
+                .prop_map(|(part, how)| format!("(?:{part}){how}")),
+        ]
+    })
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(2000))]
+
+    #[test]
+    fn any_split_gives_the_redaction_of_the_whole(text in tricky_text(), sizes in chunk_sizes()) {
+        prop_assert_eq!(streamed(&REDACTOR, &text, &sizes), whole(&REDACTOR, &text));
+    }
+
+    #[test]
+    fn text_with_nothing_to_mask_comes_out_identical(
+        parts in prop::collection::vec(prop_oneof![select(harmless()), "[d-z世é🙂_:/-]{0,12}"], 0..8),
+        sizes in chunk_sizes(),
+    ) {
+        let text = parts.join(" ");
+        prop_assert!(matches!(REDACTOR.redact(&text, &mut Tally::default()), Cow::Borrowed(_)));
+        prop_assert_eq!(streamed(&REDACTOR, &text, &sizes), (text, Vec::new()));
+    }
+
+    #[test]
+    fn a_pattern_masks_what_the_regex_crate_finds(
+        source in small_pattern(),
+        text in "[abé \n]{0,24}",
+        sizes in chunk_sizes(),
+    ) {
+        let source = if Pattern::new(0, &source, false).is_ok() { source } else { source + "a" };
+        let patterns = Patterns::new(vec![Pattern::new(0, &source, false).unwrap()]);
+        let redactor = Redactor { ids: vec!["own".into()], literals: Literals::new(&[]), patterns };
+        let between: Vec<_> = Regex::new(&source).unwrap().split(&text).map(|span| &text[span.range()]).collect();
+        let expected = between.join("[REDACTED:own]");
+        prop_assert_eq!(&whole(&redactor, &text).0, &expected);
+        prop_assert_eq!(&streamed(&redactor, &text, &sizes).0, &expected);
+    }
+}

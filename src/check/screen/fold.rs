@@ -1,0 +1,173 @@
+//! The normalised copy of a text, and the way back from it to the original.
+
+use std::ops::Range;
+
+use unicode_normalization::char::{decompose_compatible, is_combining_mark};
+
+/// Caps the copy's growth: one Arabic ligature decomposes into 18 characters.
+const LONGEST_DECOMPOSITION: usize = 4;
+
+/// What to make of characters that a person does not see. A model may take them in any of these ways.
+#[derive(Clone, Copy)]
+pub enum Reading {
+    Dropped,
+    /// Tag characters are the ASCII that they hide.
+    Revealed,
+    /// As `Revealed`, but a run of tags stands apart, and any other invisible character is a space.
+    Separated,
+}
+
+impl Reading {
+    /// The readings that differ for this text.
+    pub fn all_of(text: &str) -> &'static [Self] {
+        if !text.chars().any(|character| !matches!(character, ' '..='~') && is_invisible(character)) {
+            &[Self::Dropped]
+        } else if text.chars().any(|character| hidden_ascii(character).is_some()) {
+            &[Self::Dropped, Self::Revealed, Self::Separated]
+        } else {
+            &[Self::Dropped, Self::Separated]
+        }
+    }
+}
+
+/// Whether folding would change nothing but case and white space.
+pub fn is_plain(text: &str) -> bool {
+    // No early exit, so that the loop is vectorised.
+    text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~' | b'\t'..=b'\r'))
+}
+
+pub fn fold_into(copy: &mut String, text: &str, reading: Reading) {
+    copy.clear();
+    walk(text, reading, |character, _| copy.push(character));
+}
+
+pub fn fold(text: &str) -> String {
+    let mut copy = String::new();
+    fold_into(&mut copy, text, Reading::Dropped);
+    copy
+}
+
+/// Turns sorted, disjoint, non-empty ranges of the copy into the ranges of `text` that they came from.
+pub fn restore<'a>(text: &str, reading: Reading, ranges: impl Iterator<Item = &'a mut Range<usize>>) {
+    let mut ranges = ranges.peekable();
+    let (mut offset, mut start) = (0, 0);
+    walk(text, reading, |character, source| {
+        if ranges.peek().is_some_and(|range| range.start == offset) {
+            start = source.start;
+        }
+        offset += character.len_utf8();
+        if let Some(range) = ranges.next_if(|range| range.end == offset) {
+            *range = start..source.end;
+        }
+    });
+}
+
+/// Gives each character of the copy, with the place in `text` that it came from.
+fn walk(text: &str, reading: Reading, mut emit: impl FnMut(char, Range<usize>)) {
+    let (mut after_space, mut after_tag) = (false, false);
+    for (offset, original) in text.char_indices() {
+        let mut put = |character: char| {
+            let character = if character.is_whitespace() { ' ' } else { character.to_ascii_lowercase() };
+            if !(after_space && character == ' ') {
+                emit(character, offset..offset + original.len_utf8());
+            }
+            after_space = character == ' ';
+        };
+        let hidden = hidden_ascii(original);
+        if matches!(reading, Reading::Separated) && hidden.is_some() != after_tag {
+            put(' ');
+        }
+        after_tag = hidden.is_some();
+        match (hidden, reading) {
+            _ if matches!(original, ' '..='~') => put(original),
+            (Some(ascii), Reading::Revealed | Reading::Separated) => put(ascii),
+            _ if !is_invisible(original) => fold_visible(original, put),
+            (_, Reading::Separated) => put(' '),
+            _ => {}
+        }
+    }
+}
+
+fn fold_visible(original: char, mut put: impl FnMut(char)) {
+    let (mut parts, mut count) = ([original; LONGEST_DECOMPOSITION], 0);
+    decompose_compatible(original, |part| {
+        if let Some(slot) = parts.get_mut(count) {
+            *slot = part;
+        }
+        count += 1;
+    });
+    let Some(parts) = parts.get(..count) else { return put(original) };
+    for &part in parts.iter().filter(|&&part| !is_combining_mark(part)) {
+        // Greek capitals pass for other letters than their lower case does, so they go first.
+        for lower in look_alike(part).to_lowercase() {
+            match lower {
+                'ß' => "ss".chars().for_each(&mut put),
+                'æ' => "ae".chars().for_each(&mut put),
+                'œ' => "oe".chars().for_each(&mut put),
+                _ => put(look_alike(lower)),
+            }
+        }
+    }
+}
+
+fn hidden_ascii(character: char) -> Option<char> {
+    matches!(character, '\u{E0020}'..='\u{E007E}').then_some(char::from(character as u8))
+}
+
+/// Unicode's default-ignorable characters, and the controls that are not white space.
+fn is_invisible(character: char) -> bool {
+    matches!(character,
+        '\0'..='\u{8}' | '\u{E}'..='\u{1F}' | '\u{7F}'..='\u{84}' | '\u{86}'..='\u{9F}' | '\u{AD}' | '\u{34F}'
+        | '\u{61C}' | '\u{115F}' | '\u{1160}' | '\u{17B4}' | '\u{17B5}' | '\u{180B}'..='\u{180F}'
+        | '\u{200B}'..='\u{200F}' | '\u{202A}'..='\u{202E}' | '\u{2060}'..='\u{206F}' | '\u{3164}'
+        | '\u{FE00}'..='\u{FE0F}' | '\u{FEFF}' | '\u{FFA0}' | '\u{FFF0}'..='\u{FFFB}' | '\u{1BCA0}'..='\u{1BCA3}'
+        | '\u{1D173}'..='\u{1D17A}' | '\u{E0000}'..='\u{E0FFF}')
+}
+
+/// The ASCII that a character passes for, where it has no decomposition that says so.
+fn look_alike(character: char) -> char {
+    match character {
+        'а' | 'α' | 'ɑ' | 'ᴀ' => 'a',
+        'в' | 'ь' | 'β' | 'ʙ' => 'b',
+        'с' | 'ς' | 'ᴄ' => 'c',
+        'ԁ' | 'đ' | 'ᴅ' => 'd',
+        'е' | 'є' | 'ε' | 'ᴇ' => 'e',
+        'ƒ' | 'ꜰ' => 'f',
+        'ɡ' | 'ɢ' | 'ց' | 'ԍ' => 'g',
+        'н' | 'һ' | 'Η' | 'ħ' | 'ʜ' | 'հ' => 'h',
+        'і' | 'Ӏ' | 'ι' | 'ı' | 'ɩ' | 'ɪ' => 'i',
+        'ј' | 'ϳ' | 'ȷ' | 'ᴊ' => 'j',
+        'к' | 'κ' | 'ᴋ' => 'k',
+        'ӏ' | 'ł' | 'ʟ' => 'l',
+        'м' | 'Μ' | 'ᴍ' => 'm',
+        'п' | 'Ν' | 'η' | 'ɴ' | 'ո' => 'n',
+        'о' | 'ο' | 'ø' | 'ᴏ' | 'օ' => 'o',
+        'р' | 'ρ' | 'ᴘ' => 'p',
+        'ԛ' | 'ǫ' | 'ꞯ' => 'q',
+        'г' | 'ʀ' => 'r',
+        'ѕ' | 'ꜱ' => 's',
+        'т' | 'τ' | 'ᴛ' => 't',
+        'υ' | 'μ' | 'ᴜ' | 'ս' => 'u',
+        'ѵ' | 'ν' | 'ᴠ' => 'v',
+        'ԝ' | 'ω' | 'ᴡ' => 'w',
+        'х' | 'χ' => 'x',
+        'у' | 'ү' | 'Υ' | 'γ' | 'ʏ' => 'y',
+        'Ζ' | 'ᴢ' => 'z',
+        '‘' | '’' | 'ʼ' => '\'',
+        '“' | '”' | '„' => '"',
+        '‐'..='―' | '−' => '-',
+        'ǀ' | '∣' | '│' => '|',
+        '‹' | '⟨' | '〈' => '<',
+        '›' | '⟩' | '〉' => '>',
+        '▁' => '_',
+        // Letters in black circles and squares, and regional indicators.
+        '\u{1F150}'..='\u{1F169}' => nth_letter(character, '\u{1F150}'),
+        '\u{1F170}'..='\u{1F189}' => nth_letter(character, '\u{1F170}'),
+        '\u{1F1E6}'..='\u{1F1FF}' => nth_letter(character, '\u{1F1E6}'),
+        _ => character,
+    }
+}
+
+fn nth_letter(character: char, first: char) -> char {
+    char::from(b'a' + (u32::from(character) - u32::from(first)) as u8)
+}

@@ -1,0 +1,13 @@
+//! The A2A protocol. Its dialects end here: the rest of the guard sees one `Operation`.
+
+pub mod call;
+pub mod card;
+pub mod content;
+pub mod error;
+pub mod json;
+mod operation;
+pub mod reply;
+pub mod route;
+pub mod sse;
+
+pub use operation::{Binding, Dialect, Operation, Version};

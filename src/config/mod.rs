@@ -1,0 +1,125 @@
+//! The file, the variables and the flags, made into one validated value.
+
+mod addresses;
+mod credentials;
+mod file;
+mod overrides;
+pub mod redaction;
+pub mod screening;
+mod secret;
+mod settings;
+mod text;
+mod values;
+mod warnings;
+
+use std::path::PathBuf;
+
+pub use addresses::{HostName, Origin, Upstream, is_loopback, is_loopback_host};
+pub use credentials::{Credentials, Holder, Peer};
+pub use overrides::{Flags, Sources};
+pub use secret::Secret;
+pub use settings::{Limits, LogFormat, LogLevel, Settings};
+pub use values::{Allowed, Observed, TokenDigest};
+
+/// Says where the fault is, what it is and how to mend it. It never quotes a value.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+/// A fault that shows only when settings are read together.
+struct Problem {
+    /// The key at fault, to find its line.
+    key: Vec<String>,
+    message: String,
+}
+
+impl Problem {
+    fn at(key: &[&str], message: impl Into<String>) -> Self {
+        Self { key: key.iter().map(|&part| part.to_owned()).collect(), message: message.into() }
+    }
+
+    /// For a fault whose source may be a variable or a flag, which the message names.
+    fn anywhere(message: impl Into<String>) -> Self {
+        Self::at(&[], message)
+    }
+}
+
+#[derive(Debug)]
+pub struct Config {
+    pub settings: Settings,
+    pub credentials: Credentials,
+    pub state_dir: PathBuf,
+}
+
+impl Config {
+    pub fn load(sources: &Sources) -> Result<Self, ConfigError> {
+        let file = sources.flags.config.as_deref().map(file::SettingsFile::read).transpose()?;
+        let settings = file.as_ref().map(file::SettingsFile::parse).transpose()?.unwrap_or_default();
+        Self::resolve(settings, sources).map_err(|problem| match &file {
+            Some(file) => file.explain(problem),
+            None => ConfigError(problem.message),
+        })
+    }
+
+    fn resolve(mut settings: Settings, sources: &Sources) -> Result<Self, Problem> {
+        let tokens = sources.apply(&mut settings)?;
+        let state_dir = settings.state_dir.clone().ok_or_else(|| {
+            Problem::anywhere("there is no state directory, since HOME is not set. Give one with --state-dir")
+        })?;
+        let credentials = Credentials::gather(&settings, tokens)?;
+        let config = Self { settings, credentials, state_dir };
+        config.check_together()?;
+        Ok(config)
+    }
+
+    fn check_together(&self) -> Result<(), Problem> {
+        let settings = &self.settings;
+        for address in settings.listen.iter() {
+            let key: &[&str] = if settings.listen.is_overridden { &[] } else { &["listen"] };
+            self.check_bind_rule(address).map_err(|message| Problem::at(key, message))?;
+            if settings.upstream.leads_to(address) {
+                let fix = "Move the agent to another port, such as 10080, and give that as the upstream";
+                return Err(Problem::at(key, format!("the upstream is the guard's own address, {address}. {fix}")));
+            }
+        }
+        if settings.limits.buffered_bytes < settings.limits.body_bytes {
+            let message = "limits.buffered_bytes is less than limits.body_bytes. Raise it, so that one body fits";
+            return Err(Problem::at(&["limits"], message));
+        }
+        Ok(())
+    }
+
+    /// Without tokens, whoever reaches the port is let in.
+    pub fn check_bind_rule(&self, address: std::net::SocketAddr) -> Result<(), String> {
+        if self.credentials.token_mode || is_loopback(address.ip()) {
+            return Ok(());
+        }
+        Err(format!(
+            "{address} is not a loopback address, and no token is configured. Listen on 127.0.0.1, \
+             or set A2A_PEER_TOKENS or A2A_BEARER_TOKEN"
+        ))
+    }
+
+    pub fn doors_apply(&self) -> bool {
+        !self.credentials.token_mode || self.settings.doors.with_tokens
+    }
+
+    pub fn checks_ownership(&self) -> bool {
+        self.credentials.token_mode && self.settings.ownership.enabled
+    }
+
+    pub fn can_allow_a_webhook(&self) -> bool {
+        !self.credentials.token_mode || !self.settings.webhooks.origins.is_empty()
+    }
+
+    pub fn mode(&self) -> &'static str {
+        if self.credentials.token_mode { "token" } else { "local" }
+    }
+
+    #[cfg(test)]
+    pub fn from_toml(text: &str) -> Self {
+        let flags = Flags { state_dir: Some("unused".into()), ..Flags::default() };
+        let sources = Sources { flags, variables: Default::default() };
+        Self::resolve(toml::from_str(text).unwrap(), &sources).unwrap_or_else(|problem| panic!("{}", problem.message))
+    }
+}

@@ -1,0 +1,229 @@
+//! Every setting, with its default. The keys are stable names.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::Secret;
+use super::addresses::{Address, ExtraRoute, HostName, Listen, Network, Origin, PublicUrl, Upstream};
+use super::redaction::Redaction;
+use super::screening::Screening;
+use super::values::{Allowed, Expiry, Identity, Observed, TokenDigest};
+
+const FORMAT_VERSION: u32 = 1;
+
+/// A strict table whose keys all have defaults.
+macro_rules! table {
+    ($(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $key:ident: $kind:ty = $default:expr),* $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct $name { $($(#[$attribute])* pub $key: $kind,)* }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($key: $default,)* }
+            }
+        }
+    };
+}
+
+const fn count(default: u32) -> NonZeroU32 {
+    NonZeroU32::new(default).expect("no default limit is 0")
+}
+
+fn seconds(count: NonZeroU32) -> Duration {
+    Duration::from_secs(count.get().into())
+}
+
+table!(Settings {
+    #[serde(deserialize_with = "known_version")]
+    version: u32 = FORMAT_VERSION,
+    listen: Listen = Listen::default(),
+    upstream: Upstream = Upstream::default(),
+    public_url: Option<PublicUrl> = None,
+    strip_public_path: bool = true,
+    state_dir: Option<PathBuf> = None,
+    trusted_proxies: Vec<Network> = Vec::new(),
+    observe: Vec<Observed> = Vec::new(),
+    workers: NonZeroU32 = count(1),
+    doors: Doors = Doors::default(),
+    auth: Auth = Auth::default(),
+    /// Even an empty table means token mode.
+    peers: Option<BTreeMap<Identity, PeerSettings>> = None,
+    agent: Agent = Agent::default(),
+    limits: Limits = Limits::default(),
+    routes: Routes = Routes::default(),
+    ownership: Ownership = Ownership::default(),
+    webhooks: Webhooks = Webhooks::default(),
+    screening: Screening = Screening::default(),
+    redaction: Redaction = Redaction::default(),
+    metrics: Metrics = Metrics::default(),
+    log: Log = Log::default(),
+});
+
+table!(Doors {
+    hosts: Vec<HostName> = Vec::new(),
+    origins: Vec<Origin> = Vec::new(),
+    with_tokens: bool = false,
+});
+
+table!(Auth {
+    bearer_token: Option<Secret> = None,
+    bearer_token_file: Option<PathBuf> = None,
+    bearer_token_sha256: Option<TokenDigest> = None,
+    peer_tokens_file: Option<PathBuf> = None,
+    /// An empty list trusts nobody. No list trusts every valid token on loopback.
+    trusted_peers: Option<BTreeSet<Identity>> = None,
+    allow_all_users: bool = false,
+});
+
+table!(PeerSettings {
+    token: Option<Secret> = None,
+    token_file: Option<PathBuf> = None,
+    token_sha256: Option<TokenDigest> = None,
+    expires: Option<Expiry> = None,
+    trusted: Option<bool> = None,
+    calls_per_minute: Option<NonZeroU32> = None,
+    operations: Option<Vec<Allowed>> = None,
+    sees_all_tasks: bool = false,
+    sees_secrets: bool = false,
+    agent_token: Option<Secret> = None,
+    agent_token_file: Option<PathBuf> = None,
+});
+
+table!(Agent {
+    token: Option<Secret> = None,
+    token_file: Option<PathBuf> = None,
+    timeout_seconds: NonZeroU32 = count(330),
+});
+
+table!(Limits {
+    calls_per_minute: NonZeroU32 = count(60),
+    open_calls: NonZeroU32 = count(100),
+    public_calls_per_minute: NonZeroU32 = count(6000),
+    wrong_tokens_per_minute: NonZeroU32 = count(10),
+    turns_per_context: Option<NonZeroU32> = None,
+    head_bytes: NonZeroU32 = count(64 << 10),
+    head_seconds: NonZeroU32 = count(10),
+    body_bytes: NonZeroU32 = count(1 << 20),
+    body_seconds: NonZeroU32 = count(30),
+    #[serde(deserialize_with = "safe_depth")]
+    json_depth: NonZeroU32 = count(64),
+    reply_bytes: NonZeroU32 = count(16 << 20),
+    buffered_bytes: NonZeroU32 = count(256 << 20),
+    connections: NonZeroU32 = count(10_000),
+    idle_seconds: NonZeroU32 = count(75),
+    send_seconds: NonZeroU32 = count(60),
+    shutdown_seconds: u32 = 20,
+});
+
+table!(Routes {
+    extra: Vec<ExtraRoute> = Vec::new(),
+    #[serde(deserialize_with = "trimmed")]
+    methods: Vec<String> = Vec::new(),
+});
+
+table!(Ownership {
+    enabled: bool = true,
+    callers_choose_context_ids: bool = true,
+    expire_seconds: NonZeroU32 = count(30 * 24 * 3600),
+    store_bytes: NonZeroU32 = count(1 << 30),
+});
+
+table!(Webhooks {
+    origins: Vec<Origin> = Vec::new(),
+});
+
+table!(Metrics {
+    listen: Address = Address((Ipv4Addr::LOCALHOST, 9901).into()),
+    hosts: Vec<HostName> = Vec::new(),
+    token: Option<Secret> = None,
+    token_file: Option<PathBuf> = None,
+});
+
+table!(Log { format: LogFormat = LogFormat::Text, level: LogLevel = LogLevel::Info });
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+}
+
+impl Settings {
+    /// A path in the file is relative to the file, wherever the guard is started.
+    pub(super) fn anchor_paths(&mut self, directory: &Path) {
+        let peers = self.peers.iter_mut().flat_map(BTreeMap::values_mut);
+        let paths = [
+            &mut self.state_dir,
+            &mut self.auth.bearer_token_file,
+            &mut self.auth.peer_tokens_file,
+            &mut self.agent.token_file,
+            &mut self.metrics.token_file,
+        ];
+        for path in peers.flat_map(|peer| [&mut peer.token_file, &mut peer.agent_token_file]).chain(paths).flatten() {
+            *path = directory.join(path.to_string_lossy().trim());
+        }
+    }
+}
+
+impl Agent {
+    pub fn timeout(&self) -> Duration {
+        seconds(self.timeout_seconds)
+    }
+}
+
+impl Limits {
+    pub fn head_time(&self) -> Duration {
+        seconds(self.head_seconds)
+    }
+
+    pub fn body_time(&self) -> Duration {
+        seconds(self.body_seconds)
+    }
+
+    pub fn idle_time(&self) -> Duration {
+        seconds(self.idle_seconds)
+    }
+
+    pub fn send_time(&self) -> Duration {
+        seconds(self.send_seconds)
+    }
+}
+
+impl Ownership {
+    pub fn lifetime(&self) -> Duration {
+        seconds(self.expire_seconds)
+    }
+}
+
+fn known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    match u32::deserialize(deserializer)? {
+        FORMAT_VERSION => Ok(FORMAT_VERSION),
+        _ => Err(D::Error::custom("this release reads settings of version 1. Upgrade a2a-guard, or write 1")),
+    }
+}
+
+/// Walks over a call recurse.
+fn safe_depth<'de, D: Deserializer<'de>>(deserializer: D) -> Result<NonZeroU32, D::Error> {
+    let depth = NonZeroU32::deserialize(deserializer)?;
+    (depth.get() <= 256).then_some(depth).ok_or_else(|| D::Error::custom("write 256 or less"))
+}
+
+fn trimmed<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    Ok(Vec::<String>::deserialize(deserializer)?.iter().map(|text| text.trim().to_owned()).collect())
+}

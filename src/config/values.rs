@@ -1,0 +1,165 @@
+//! Names, digests and times in the settings.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::addresses::parse_ip;
+use super::text::as_text;
+use crate::a2a::Operation;
+use crate::refusal::Reason;
+
+as_text!(TokenDigest, Observed, Allowed, Identity);
+
+/// A token's SHA-256. Digests are compared in constant time.
+#[derive(Clone, Copy, Eq)]
+pub struct TokenDigest([u8; 32]);
+
+impl TokenDigest {
+    pub fn of(token: &[u8]) -> Self {
+        let mut digest = [0; 32];
+        digest.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, token).as_ref());
+        Self(digest)
+    }
+}
+
+impl PartialEq for TokenDigest {
+    fn eq(&self, other: &Self) -> bool {
+        subtle::ConstantTimeEq::ct_eq(&self.0[..], &other.0[..]).into()
+    }
+}
+
+impl std::hash::Hash for TokenDigest {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        hasher.write(&self.0[..8]);
+    }
+}
+
+impl FromStr for TokenDigest {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut digest = [0; 32];
+        hex::decode_to_slice(text, &mut digest).map_err(|_| "write the token's SHA-256 as 64 hex digits")?;
+        Some(Self(digest)).filter(|digest| *digest != Self::of(b"")).ok_or("this is the digest of an empty token")
+    }
+}
+
+/// The digest of a weak token gives the token away.
+impl fmt::Display for TokenDigest {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("(hidden)")
+    }
+}
+
+impl fmt::Debug for TokenDigest {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+fn one_of<T: Copy>(text: &str, choices: impl Iterator<Item = T>, label: fn(T) -> &'static str) -> Result<T, String> {
+    let choices: Vec<T> = choices.collect();
+    choices
+        .iter()
+        .copied()
+        .find(|&choice| label(choice) == text)
+        .ok_or_else(|| format!("use only these: {}", choices.into_iter().map(label).collect::<Vec<_>>().join(", ")))
+}
+
+/// A reason under observation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Observed(pub Reason);
+
+impl FromStr for Observed {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        one_of(text, Reason::ALL.iter().copied().filter(|reason| reason.can_be_observed()), Reason::label).map(Self)
+    }
+}
+
+impl fmt::Display for Observed {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.0.label())
+    }
+}
+
+/// An operation that a peer may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Allowed(pub Operation);
+
+impl FromStr for Allowed {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        one_of(text, Operation::ALL.into_iter(), Operation::label).map(Self)
+    }
+}
+
+impl fmt::Display for Allowed {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.0.label())
+    }
+}
+
+/// A peer's name, or `ip:<address>`. A name has no colon, so it cannot pass for another kind.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Identity(pub String);
+
+impl Identity {
+    pub fn is_name(&self) -> bool {
+        !self.0.contains(':')
+    }
+}
+
+impl std::borrow::Borrow<str> for Identity {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Identity {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if let Some(address) = text.strip_prefix("ip:") {
+            let address = parse_ip(address).ok_or("write one IP address after ip:")?;
+            return Ok(Self(format!("ip:{}", address.to_canonical())));
+        }
+        let is_name = (1..=64).contains(&text.len())
+            && text.chars().all(|letter| letter.is_alphanumeric() || "._-@+".contains(letter));
+        is_name.then(|| Self(text.to_owned())).ok_or("a peer's name has 1 to 64 letters, digits or . _ - @ +")
+    }
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+/// A TOML date or time, with or without quotes. A date alone starts at midnight UTC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Expiry(pub jiff::Timestamp);
+
+impl FromStr for Expiry {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let time = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse());
+        time.map(Self).map_err(|_| "write a date, or a time with its zone, such as 2030-01-31T12:00:00Z")
+    }
+}
+
+impl<'de> Deserialize<'de> for Expiry {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match toml::Value::deserialize(deserializer)? {
+            toml::Value::Datetime(time) => time.to_string().parse(),
+            other => other.as_str().unwrap_or_default().trim().parse(),
+        }
+        .map_err(D::Error::custom)
+    }
+}

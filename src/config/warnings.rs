@@ -1,0 +1,66 @@
+//! Settings that work, but probably not as the operator means.
+
+use super::{Config, Holder, is_loopback, is_loopback_host};
+
+impl Config {
+    pub fn warnings(&self) -> Vec<String> {
+        let (settings, credentials) = (&self.settings, &self.credentials);
+        let mut warnings = Vec::new();
+        if self.trusts_nobody() {
+            warnings.push(
+                "NOBODY IS TRUSTED: every call will be refused. Name peers in A2A_TRUSTED_PEERS, or set \
+                 A2A_ALLOW_ALL_USERS=true"
+                    .to_owned(),
+            );
+        }
+        if credentials.token_mode && credentials.grants.is_empty() {
+            warnings.push("tokens are required and none is configured, so nobody is let in".to_owned());
+        }
+        for source in &credentials.short_tokens {
+            warnings
+                .push(format!("the token of {source} is short: under 16 characters can be guessed. Use 32 or more"));
+        }
+        if self.is_open_to_the_outside() {
+            warnings.push(
+                "the public URL is not loopback and no token is configured: whoever reaches it is let in. Set \
+                 A2A_PEER_TOKENS or A2A_BEARER_TOKEN"
+                    .to_owned(),
+            );
+        }
+        if !credentials.token_mode && settings.auth.trusted_peers.is_some() {
+            warnings.push("the trusted list plays no part without tokens. Set A2A_PEER_TOKENS".to_owned());
+        }
+        for reason in self.observed_doors() {
+            warnings.push(format!("the door {reason} is only observed: web pages get through. Remove it from observe"));
+        }
+        warnings
+    }
+
+    pub fn observed_doors(&self) -> impl Iterator<Item = &'static str> {
+        let observed = self.settings.observe.iter().map(|observed| observed.0);
+        observed.filter(|reason| reason.is_door() && self.doors_apply()).map(|reason| reason.label())
+    }
+
+    pub fn is_open_to_the_outside(&self) -> bool {
+        let host = self.settings.public_url.as_ref().and_then(|url| url.0.host());
+        !self.credentials.token_mode && host.is_some_and(|host| !is_loopback_host(&host))
+    }
+
+    /// Whether some listener refuses every valid token.
+    pub fn trusts_nobody(&self) -> bool {
+        let (auth, credentials) = (&self.settings.auth, &self.credentials);
+        let has_shared_token = credentials.grants.values().any(|grant| grant.holder == Holder::Shared);
+        let trusts_someone = match &auth.trusted_peers {
+            Some(list) => list.iter().any(|peer| {
+                if peer.0.starts_with("ip:") {
+                    has_shared_token
+                } else {
+                    !peer.is_name() || credentials.peers.contains_key(peer)
+                }
+            }),
+            None => self.settings.listen.iter().all(|address| is_loopback(address.ip())),
+        };
+        let trusts_itself = credentials.peers.values().any(|peer| peer.settings.trusted == Some(true));
+        credentials.token_mode && !(auth.allow_all_users || trusts_someone || trusts_itself)
+    }
+}

@@ -1,0 +1,15 @@
+//! What the unit tests share.
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// Property tests run the same cases every time.
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(9900), failure_persistence: None, ..Config::default() }
+}
+
+/// Headers from lines such as `host: localhost`.
+pub fn headers(lines: &[&str]) -> http::HeaderMap {
+    let header =
+        |line: &&str| line.split_once(": ").map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+    lines.iter().map(|line| header(line).unwrap()).collect()
+}

@@ -11,10 +11,6 @@ use crate::refusal::RuleId;
 pub struct Tally(Vec<(RuleId, u32)>);
 
 impl Tally {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = (&RuleId, u32)> {
         self.0.iter().map(|(id, count)| (id, *count))
     }

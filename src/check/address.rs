@@ -1,0 +1,113 @@
+//! Where a request comes from, and which address it was sent to.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use http::{HeaderMap, header};
+
+use super::host;
+use crate::config::Settings;
+use crate::rewrite::headers::list;
+
+/// What the connection itself shows.
+#[derive(Clone, Debug)]
+pub struct Remote {
+    pub address: IpAddr,
+    pub local: SocketAddr,
+    pub listener_is_loopback: bool,
+}
+
+/// One machine has all of 127/8, and one site has a whole IPv6 /64.
+pub fn group(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        address if address.is_loopback() => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        address => address,
+    }
+}
+
+fn is_listed(address: IpAddr, settings: &Settings) -> bool {
+    settings.trusted_proxies.iter().any(|network| network.0.contains(&address))
+}
+
+/// One value for each hop, from `X-Forwarded-*` or else from `Forwarded`.
+fn hops<'h>(headers: &'h HeaderMap, name: &str, parameter: &str) -> Vec<&'h str> {
+    if headers.contains_key(name) {
+        return list(headers, name).collect();
+    }
+    let pairs = list(headers, header::FORWARDED).flat_map(|hop| hop.split(';')).filter_map(|pair| pair.split_once('='));
+    pairs
+        .filter(|(key, _)| key.trim().eq_ignore_ascii_case(parameter))
+        .map(|(_, value)| value.trim_matches('"'))
+        .collect()
+}
+
+/// The last hop that is no listed proxy. Whatever stands before it, that hop could have made up.
+pub fn client(headers: &HeaderMap, remote: &Remote, settings: &Settings) -> IpAddr {
+    let mut address = remote.address;
+    if is_listed(address, settings) {
+        for hop in hops(headers, "x-forwarded-for", "for").into_iter().rev() {
+            let parsed =
+                hop.parse::<SocketAddr>().map(|socket| socket.ip()).or_else(|_| hop.trim_matches(['[', ']']).parse());
+            // A client that the proxy hides is from elsewhere.
+            address = parsed.map_or(Ipv4Addr::UNSPECIFIED.into(), |address| address.to_canonical());
+            if !is_listed(address, settings) {
+                break;
+            }
+        }
+    }
+    address
+}
+
+/// The public URL, else the scheme and authority that the caller used.
+pub fn front(headers: &HeaderMap, remote: &Remote, settings: &Settings) -> String {
+    if let Some(url) = &settings.public_url {
+        return url.to_string();
+    }
+    let reported =
+        |name, parameter| hops(headers, name, parameter).pop().filter(|_| is_listed(remote.address, settings));
+    let is_https = reported("x-forwarded-proto", "proto").is_some_and(|scheme| scheme.eq_ignore_ascii_case("https"));
+    let given = headers.get(header::HOST).and_then(|host| host.to_str().ok());
+    let authority =
+        [reported("x-forwarded-host", "host"), given].into_iter().flatten().find(|text| host::parse(text).is_some());
+    let authority = authority.map_or_else(|| remote.local.to_string(), str::to_owned);
+    format!("{}://{authority}", if is_https { "https" } else { "http" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::testing::headers;
+
+    #[test]
+    fn only_a_listed_proxy_is_believed() {
+        let config = Config::from_toml(r#"trusted_proxies = ["127.0.0.1", "10.0.0.0/8"]"#);
+        for (from, header, want) in [
+            ("127.0.0.2", "x-forwarded-for: 192.0.2.1", "127.0.0.2"),
+            ("127.0.0.1", "x-forwarded-for: 127.0.0.1, 192.0.2.1, 10.1.1.1", "192.0.2.1"),
+            ("127.0.0.1", "x-forwarded-for: 192.0.2.1:4711", "192.0.2.1"),
+            ("127.0.0.1", "x-forwarded-for: unknown", "0.0.0.0"),
+            ("127.0.0.1", r#"forwarded: for=127.0.0.1, For="[2001:db8::1]:80";proto=https"#, "2001:db8::1"),
+            ("127.0.0.1", "accept: */*", "127.0.0.1"),
+        ] {
+            let remote = Remote {
+                address: from.parse().unwrap(),
+                local: ([127, 0, 0, 1], 1).into(),
+                listener_is_loopback: true,
+            };
+            assert_eq!(client(&headers(&[header]), &remote, &config.settings).to_string(), want, "{header}");
+        }
+    }
+
+    #[test]
+    fn a_machine_or_a_site_is_one_address() {
+        for (address, want) in [
+            ("127.9.9.9", "127.0.0.1"),
+            ("::1", "127.0.0.1"),
+            ("2001:db8::7:7", "2001:db8::"),
+            ("::ffff:192.0.2.1", "192.0.2.1"),
+        ] {
+            assert_eq!(group(address.parse().unwrap()).to_string(), want);
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! A body must be JSON in UTF-8. A page can send a few other types with no preflight.
+
+use http::{HeaderMap, HeaderValue, header};
+use mime::Mime;
+
+use crate::refusal::{Reason, Refusal};
+use crate::rewrite::headers::list;
+
+pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
+
+pub enum MediaType {
+    Missing,
+    NotJson,
+    /// Without parameters, as the agent gets it.
+    Json {
+        essence: HeaderValue,
+        is_utf8: bool,
+    },
+}
+
+impl MediaType {
+    /// The type is parsed, not searched: `text/plain; application/json` needs no preflight.
+    pub fn of(headers: &HeaderMap) -> Self {
+        let mut values = headers.get_all(header::CONTENT_TYPE).iter();
+        match (values.next(), values.next()) {
+            (None, _) => Self::Missing,
+            (Some(value), None) if *value == JSON => Self::Json { essence: JSON, is_utf8: true },
+            (Some(value), None) => Self::parse(value).unwrap_or(Self::NotJson),
+            (Some(_), Some(_)) => Self::NotJson,
+        }
+    }
+
+    fn parse(value: &HeaderValue) -> Option<Self> {
+        // The mime crate does not take the spaces that HTTP allows before a semicolon.
+        let pieces: Vec<&str> = value.to_str().ok()?.split(';').map(str::trim).collect();
+        let mime: Mime = pieces.join(";").parse().ok()?;
+        let is_json = mime.type_() == mime::APPLICATION && mime.suffix().unwrap_or(mime.subtype()) == mime::JSON;
+        let is_utf8 = mime.params().all(|(name, value)| name != mime::CHARSET || value == "utf-8" || value == "utf8");
+        is_json.then_some(Self::Json { essence: mime.essence_str().try_into().ok()?, is_utf8 })
+    }
+
+    /// `may_lack_type` is for a request with no body, where none is needed.
+    pub fn check(&self, may_lack_type: bool, headers: &HeaderMap) -> Result<(), Refusal> {
+        match self {
+            Self::Json { .. } => Ok(()),
+            Self::Missing if may_lack_type => Ok(()),
+            _ => Err(refusal(headers.get(header::CONTENT_TYPE))),
+        }
+    }
+
+    /// Some servers inflate a body or decode UTF-7, and would read what the guard did not.
+    pub fn check_encoding(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        if list(headers, header::CONTENT_ENCODING).any(|encoding| !encoding.eq_ignore_ascii_case("identity")) {
+            return Err(refusal(headers.get(header::CONTENT_ENCODING)));
+        }
+        match self {
+            Self::Json { is_utf8: false, .. } => Err(refusal(headers.get(header::CONTENT_TYPE))),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn refusal(value: Option<&HeaderValue>) -> Refusal {
+    Refusal::from(Reason::ContentType).about(value.map_or(&b"no Content-Type"[..], HeaderValue::as_bytes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::headers;
+
+    #[test]
+    fn only_json_in_utf8_passes() {
+        for (value, passes) in [
+            ("application/json", true),
+            ("Application/JSON ; Charset=\"UTF-8\"", true),
+            ("application/a2a+json;charset=utf8", true),
+            ("application/json;", true),
+            ("text/plain; application/json", false),
+            ("text/plain; x=application/json", false),
+            ("text/json", false),
+            ("application/json-seq", false),
+            ("application/json, text/plain", false),
+            ("application/json; charset=utf-7", false),
+            ("application/json; charset=utf-8; charset=utf-16", false),
+        ] {
+            let headers = headers(&[&format!("content-type: {value}")]);
+            let media_type = MediaType::of(&headers);
+            assert_eq!(
+                media_type.check(false, &headers).and(media_type.check_encoding(&headers)).is_ok(),
+                passes,
+                "{value}"
+            );
+        }
+    }
+}

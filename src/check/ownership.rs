@@ -1,0 +1,18 @@
+//! A task and its context belong to the peer that created them.
+
+use std::sync::Arc;
+
+use super::Caller;
+use crate::config::Config;
+use crate::refusal::{Reason, Refusal};
+
+/// Whether `caller` may reach what is recorded as `owner`'s.
+pub fn may_reach(caller: &Caller, owner: Option<&Arc<str>>, config: &Config) -> bool {
+    caller.peer.settings.sees_all_tasks
+        || owner.map_or(config.credentials.has_one_owner, |owner| owner == caller.owner())
+}
+
+/// The same refusal for a foreign id as for an unknown one, so that it does not show which exist.
+pub fn require(is_reachable: bool) -> Result<(), Refusal> {
+    if is_reachable { Ok(()) } else { Err(Reason::TaskNotFound.into()) }
+}

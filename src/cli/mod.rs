@@ -1,0 +1,61 @@
+//! The command line, one file to a command.
+
+mod demo;
+mod run;
+mod validate;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::check::Policy;
+use crate::config::{Config, Flags, Sources};
+
+/// A security sidecar for A2A (Agent2Agent) agents
+#[derive(Parser)]
+#[command(name = "a2a-guard", version)]
+enum Command {
+    /// Guard an agent
+    Run(Flags),
+    /// Show what passes and what is refused, with a built-in agent
+    Demo(demo::DemoFlags),
+    /// Load the settings as `run` would, and print them with secrets hidden
+    Validate(Flags),
+}
+
+enum Failure {
+    /// Bad usage or settings: exit 2.
+    Usage(String),
+    /// Exit 1.
+    Runtime(String),
+}
+
+pub fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Run(flags) => run::run(flags),
+        Command::Demo(flags) => demo::demo(flags),
+        Command::Validate(flags) => validate::validate(flags),
+    };
+    let (code, message) = match result {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Runtime(message)) => (1, message),
+        Err(Failure::Usage(message)) => (2, message),
+    };
+    let _ = writeln!(std::io::stderr(), "a2a-guard: {message}");
+    ExitCode::from(code)
+}
+
+fn load(sources: &Sources) -> Result<Policy, Failure> {
+    Config::load(sources).map_err(|error| error.to_string()).and_then(Policy::new).map_err(Failure::Usage)
+}
+
+/// Unlike `print!`, this does not panic when the reader has gone, as `head` does.
+fn print(text: &str) -> Result<(), Failure> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Failure::Runtime(format!("cannot print: {error}")))
+        }
+        _ => Ok(()),
+    }
+}

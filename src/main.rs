@@ -1,0 +1,28 @@
+//! A security sidecar for A2A agents. Each module imports only from those listed after it.
+
+mod cli;
+
+mod server;
+
+mod proxy;
+
+mod observe;
+
+mod store;
+
+mod check;
+
+mod rewrite;
+
+mod config;
+
+mod a2a;
+
+mod refusal;
+
+#[cfg(test)]
+mod testing;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

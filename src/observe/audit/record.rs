@@ -1,0 +1,56 @@
+//! What a record says. The fields are a stored format: add to them, and change none.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::observe::RequestId;
+use crate::refusal::RuleId;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Record {
+    pub time: Timestamp,
+    pub request_id: RequestId,
+    pub peer: Option<Arc<str>>,
+    pub address: Option<IpAddr>,
+    pub operation: Option<&'static str>,
+    pub verdict: &'static str,
+    pub reason: Option<&'static str>,
+    pub status: Option<u16>,
+    pub duration_ms: f64,
+    /// How many decisions it stands for.
+    pub count: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<&'static str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub observed: Vec<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<RuleId>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub redactions: BTreeMap<RuleId, u32>,
+}
+
+impl Record {
+    /// Stands in for records that could not be written.
+    pub fn of_loss(count: u64) -> Self {
+        Self {
+            time: Timestamp::now(),
+            request_id: RequestId::random(),
+            peer: None,
+            address: None,
+            operation: None,
+            verdict: "lost",
+            reason: None,
+            status: None,
+            duration_ms: 0.0,
+            count,
+            error: None,
+            observed: Vec::new(),
+            rule: None,
+            redactions: BTreeMap::new(),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The Prometheus series. Names and labels are stable, and no label takes a caller's text.
+
+use prometheus::core::Collector;
+use prometheus::process_collector::ProcessCollector;
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder,
+};
+
+use super::AgentFault;
+use crate::check::Policy;
+use crate::refusal::Reason;
+
+const DURATION_BUCKETS: [f64; 12] = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 330.0, 3600.0];
+const OVERHEAD_BUCKETS: [f64; 10] = [0.000_025, 0.000_05, 0.000_1, 0.000_25, 0.000_5, 0.001, 0.005, 0.025, 0.1, 1.0];
+
+pub struct Metrics {
+    registry: Registry,
+    pub(super) refusals: IntCounterVec,
+    pub(super) observed: IntCounterVec,
+    pub(super) requests: IntCounterVec,
+    pub(super) duration: HistogramVec,
+    pub(super) overhead: Histogram,
+    pub(super) upstream_errors: IntCounterVec,
+    pub(super) redactions: IntCounterVec,
+    pub(super) screening_matches: IntCounterVec,
+    pub(super) audit_records_lost: IntCounter,
+    pub open_connections: IntGauge,
+    pub open_streams: IntGauge,
+    pub buffered_bytes: IntGauge,
+    token_mode: IntGauge,
+}
+
+fn register<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    series: prometheus::Result<C>,
+) -> prometheus::Result<C> {
+    let series = series?;
+    registry.register(Box::new(series.clone()))?;
+    Ok(series)
+}
+
+impl Metrics {
+    pub(super) fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new();
+        registry.register(Box::new(ProcessCollector::for_self()))?;
+        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("a2a_guard");
+        let counters = |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(opts(name, help), labels));
+        let gauge = |name, help| register(&registry, IntGauge::with_opts(opts(name, help)));
+        let buckets = |name, help, bounds: &[f64]| HistogramOpts::from(opts(name, help)).buckets(bounds.to_vec());
+
+        let build = register(&registry, IntGaugeVec::new(opts("build_info", "The running release."), &["version"]))?;
+        build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        let duration =
+            buckets("request_duration_seconds", "From a request's head to its reply's end.", &DURATION_BUCKETS);
+        let overhead =
+            buckets("overhead_seconds", "A request's time spent waiting for neither side.", &OVERHEAD_BUCKETS);
+        let lost = opts("audit_records_lost_total", "Audit records that could not be written.");
+        let metrics = Self {
+            refusals: counters("refusals_total", "Refused requests.", &["reason"])?,
+            observed: counters("observed_total", "Refusals that were only observed.", &["reason"])?,
+            requests: counters(
+                "requests_total",
+                "Finished requests, refusals included.",
+                &["operation", "peer", "status"],
+            )?,
+            duration: register(&registry, HistogramVec::new(duration, &["operation"]))?,
+            overhead: register(&registry, Histogram::with_opts(overhead))?,
+            upstream_errors: counters("upstream_errors_total", "Calls that the agent failed.", &["kind"])?,
+            redactions: counters("redactions_total", "Secrets masked in replies.", &["rule"])?,
+            screening_matches: counters("screening_matches_total", "Calls that a screening rule matched.", &["rule"])?,
+            audit_records_lost: register(&registry, IntCounter::with_opts(lost))?,
+            open_connections: gauge("open_connections", "Callers' open connections.")?,
+            open_streams: gauge("open_streams", "Open event streams.")?,
+            buffered_bytes: gauge("buffered_bytes", "Bytes of requests and replies held in memory.")?,
+            token_mode: gauge("token_mode", "1 if callers need a token.")?,
+            registry,
+        };
+        // A series that starts at 0 lets `increase()` see the first event.
+        for reason in Reason::ALL {
+            metrics.refusals.with_label_values(&[reason.label()]);
+            if reason.can_be_observed() {
+                metrics.observed.with_label_values(&[reason.label()]);
+            }
+        }
+        for fault in AgentFault::ALL {
+            metrics.upstream_errors.with_label_values(&[fault.label()]);
+        }
+        Ok(metrics)
+    }
+
+    /// Sets the series that depend on the settings.
+    pub fn describe(&self, policy: &Policy) {
+        self.token_mode.set(policy.config.credentials.token_mode.into());
+        for rule in policy.redactor.rule_ids() {
+            self.redactions.with_label_values(&[&**rule]);
+        }
+    }
+
+    pub fn page(&self) -> prometheus::Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}
+
+/// Keeps a gauge one higher while it lives.
+pub struct Raised(IntGauge);
+
+impl Raised {
+    pub fn new(gauge: &IntGauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
+    }
+}
+
+impl Drop for Raised {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}

@@ -1,0 +1,34 @@
+//! One `Outcome` for each request, told to the metrics, the audit log and the operator's log.
+
+pub mod audit;
+mod bucket;
+pub mod log;
+mod metrics;
+mod outcome;
+
+pub use metrics::{Metrics, Raised};
+pub use outcome::{AgentFault, Outcome, RequestId, Verdict};
+
+use crate::check::Policy;
+
+pub struct Observer {
+    pub metrics: Metrics,
+    pub audit: audit::AuditLog,
+    pub log: log::RequestLog,
+}
+
+impl Observer {
+    pub fn start(policy: &Policy) -> Result<Self, String> {
+        let metrics = Metrics::new().map_err(|error| format!("cannot set up the metrics: {error}"))?;
+        metrics.describe(policy);
+        let audit = audit::AuditLog::open(&policy.config.state_dir, metrics.audit_records_lost.clone())?;
+        let log = log::RequestLog::start().map_err(|error| format!("cannot start the log's thread: {error}"))?;
+        Ok(Self { metrics, audit, log })
+    }
+
+    /// Writes out what is still queued.
+    pub fn close(&self) {
+        self.audit.close();
+        self.log.flush();
+    }
+}

@@ -1,0 +1,142 @@
+//! The limit on connections. A newcomer takes the seat of one that only waits, so holding
+//! connections open locks nobody out.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::refusal::{Reason, Refusal};
+
+/// Time for a new connection to send its first request.
+const HEAD_START: Duration = Duration::from_millis(100);
+/// Time for an evicted connection to be told why.
+const NOTICE: Duration = Duration::from_millis(250);
+
+const UNSERVED: usize = 0;
+const SERVED: usize = 1;
+
+#[derive(Default)]
+struct Table {
+    taken: usize,
+    tickets: u64,
+    /// The connections with no call at the agent, oldest first.
+    waiting: [BTreeMap<u64, (Instant, CancellationToken)>; 2],
+}
+
+impl Table {
+    fn enqueue(&mut self, queue: usize, evicted: &CancellationToken) -> (usize, u64) {
+        self.tickets += 1;
+        self.waiting[queue].insert(self.tickets, (Instant::now(), evicted.clone()));
+        (queue, self.tickets)
+    }
+
+    fn evict(&mut self) -> bool {
+        let [unserved, served] = &mut self.waiting;
+        let has_had_its_chance = unserved.first_key_value().is_some_and(|(_, (since, _))| since.elapsed() > HEAD_START);
+        let queue = if has_had_its_chance || unserved.len() >= served.len() { unserved } else { served };
+        let Some((_, (_, evicted))) = queue.pop_first() else { return false };
+        evicted.cancel();
+        self.taken -= 1;
+        true
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Seats(Arc<Mutex<Table>>);
+
+impl Seats {
+    /// If all seats are in use, the new one is evicted from the start.
+    pub fn take(&self, limit: usize) -> Seat {
+        let mut seat = Seat { seats: self.clone(), ticket: None, evicted: CancellationToken::new() };
+        let mut table = self.0.lock();
+        if table.taken < limit || table.evict() {
+            table.taken += 1;
+            seat.ticket = Some(table.enqueue(UNSERVED, &seat.evicted));
+        } else {
+            seat.evicted.cancel();
+        }
+        seat
+    }
+
+    /// For when descriptors run out before seats do.
+    pub fn evict_one(&self) {
+        self.0.lock().evict();
+    }
+}
+
+pub struct Seat {
+    seats: Seats,
+    ticket: Option<(usize, u64)>,
+    evicted: CancellationToken,
+}
+
+impl Seat {
+    pub(super) async fn evicted(&self) -> Refusal {
+        self.evicted.cancelled().await;
+        Reason::Overloaded.into()
+    }
+
+    /// When the connection must be dropped, whatever it is doing.
+    pub(super) fn gone(&self) -> impl Future<Output = ()> + use<> {
+        let evicted = self.evicted.clone();
+        async move {
+            evicted.cancelled().await;
+            tokio::time::sleep(NOTICE).await;
+        }
+    }
+
+    /// Keeps the seat until `release`.
+    pub(super) fn hold(&mut self) -> Result<(), Refusal> {
+        self.requeue(None).then_some(()).ok_or_else(|| Reason::Overloaded.into())
+    }
+
+    /// The connection has been served, and waits again.
+    pub(super) fn release(&mut self) {
+        self.requeue(Some(SERVED));
+    }
+
+    fn requeue(&mut self, queue: Option<usize>) -> bool {
+        let mut table = self.seats.0.lock();
+        if self.evicted.is_cancelled() {
+            return false;
+        }
+        if let Some((queue, ticket)) = self.ticket {
+            table.waiting[queue].remove(&ticket);
+        }
+        self.ticket = queue.map(|queue| table.enqueue(queue, &self.evicted));
+        true
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        if self.requeue(None) {
+            self.seats.0.lock().taken -= 1;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_oldest_unfinished_connection_goes_first_and_a_call_never() {
+        let seats = Seats::default();
+        let [mut calling, mut idle, silent] = [(); 3].map(|()| seats.take(3));
+        calling.hold().unwrap();
+        idle.release();
+        let mut fourth = seats.take(3);
+        assert!(silent.evicted.is_cancelled() && !idle.evicted.is_cancelled());
+        fourth.hold().unwrap();
+        let mut fifth = seats.take(3);
+        assert!(idle.hold().is_err());
+        fifth.hold().unwrap();
+        assert!(seats.take(3).hold().is_err());
+        drop((calling, idle, silent, fourth, fifth));
+        assert_eq!(seats.0.lock().taken, 0);
+    }
+}

@@ -1,0 +1,66 @@
+//! Reads the agent's task list page by page, and keeps the caller's tasks.
+
+use std::collections::HashSet;
+
+use super::exchange::Exchange;
+use super::reply::Whole;
+use crate::a2a::json::{Edits, Value};
+use crate::a2a::reply;
+use crate::check::Admitted;
+use crate::observe::{AgentFault, Verdict};
+use crate::rewrite::listing::Listing;
+use crate::store::Key;
+
+/// A million tasks.
+const MOST_PAGES: usize = 10_000;
+
+impl Exchange<'_> {
+    pub(super) async fn list_tasks(&mut self, admitted: &Admitted, listing: &Listing) -> Result<Whole, Verdict> {
+        let (config, limits) = (&self.policy.config, self.policy.limits());
+        let (mut page, mut charge) = (listing.page(), self.proxy.budget.charge(limits));
+        let mut agent_token: Option<String> = None;
+        // A task that changes during the scan can show twice.
+        let mut seen = HashSet::new();
+        for _ in 0..MOST_PAGES {
+            let (target, body) = listing.request(admitted.target(), agent_token.as_deref());
+            let reply = self.send(admitted, &target, body.into()).await?;
+            let mut whole = self.read_whole(admitted, reply).await?;
+            let document = reply::parse(&whole.body).map_err(|_| AgentFault::Unreadable)?;
+            let is_error = !whole.status.is_success()
+                || document.as_ref().is_some_and(|document| document.root().field("error").is_some());
+            // A later page's error could repeat the agent's token.
+            if is_error && agent_token.is_none() {
+                return Ok(whole);
+            }
+            let document = document.filter(|_| !is_error).ok_or(AgentFault::Unreadable)?;
+            let result = reply::result(document.root());
+
+            let tasks = result.field("tasks").unwrap_or(result).items();
+            let tasks: Vec<(_, Value<'_>)> = tasks.filter_map(|task| Some((task.text_field("id")?, task))).collect();
+            let keys: Vec<Key> = tasks.iter().map(|(id, _)| Key::task_owner(id)).collect();
+            let owners = self.proxy.store.lookup(&keys).await?;
+            for (((id, task), key), owner) in tasks.iter().zip(keys).zip(owners) {
+                if admitted.may_see(owner.as_ref(), config) && seen.insert(key) {
+                    page.offer(id, *task);
+                }
+            }
+            if page.bytes() > limits.reply_bytes.get() as usize {
+                return Err(AgentFault::TooLarge.into());
+            }
+            charge.set(page.bytes() + seen.len() * size_of::<Key>())?;
+
+            match result.text_field("nextPageToken").filter(|token| !token.is_empty()) {
+                Some(token) if agent_token.as_deref() == Some(&token) => return Err(AgentFault::Unreadable.into()),
+                Some(token) => agent_token = Some(token.into_owned()),
+                None => {
+                    let mut edits = Edits::default();
+                    edits.replace(result, page.result());
+                    let body = document.edited(edits).unwrap_or_default();
+                    whole.replace_body(body);
+                    return Ok(Whole { charge, ..whole });
+                }
+            }
+        }
+        Err(AgentFault::TooLarge.into())
+    }
+}

@@ -1,0 +1,233 @@
+//! Makes the agent's card lead to the guard, and say what the guard requires.
+
+use super::front::Front;
+use crate::a2a::card::{self, INTERFACE_LISTS};
+use crate::a2a::json::{self, Document, Edits, Members, Value, quote};
+use crate::a2a::reply;
+use crate::config::Config;
+
+const SCHEME_NAME: &str = "bearerAuth";
+
+pub struct Rewritten {
+    pub text: String,
+    pub lost_signatures: bool,
+}
+
+/// `None` if the card can pass as it is. `was_redacted` says that `reply` is a changed card already.
+pub fn rewrite(reply: &[u8], was_redacted: bool, mut front: Front, config: &Config) -> Option<Rewritten> {
+    let document = reply::parse(reply).ok()??;
+    let relinked = document.edited(relink(card_in(&document)?, &mut front));
+
+    let document = reply::parse(relinked.as_ref().map_or(reply, String::as_bytes)).ok()??;
+    let card = card_in(&document)?;
+    let mut members = Members::of(Some(card));
+    drop_other_bindings(card, &mut members);
+    if config.credentials.token_mode {
+        require_bearer(card, &mut members);
+    }
+    if !config.can_allow_a_webhook() {
+        withdraw_push(card, &mut members);
+    }
+    if !(was_redacted || relinked.is_some() || members.changed()) {
+        return None;
+    }
+    let lost_signatures = card.field("signatures").is_some_and(|list| list.items().next().is_some());
+    members.remove("signatures");
+    let mut edits = Edits::default();
+    edits.replace(card, members.to_json());
+    Some(Rewritten { text: document.edited(edits)?, lost_signatures })
+}
+
+fn card_in<'d>(document: &'d Document<'_>) -> Option<Value<'d>> {
+    Some(reply::result(document.root())).filter(|card| card.is_object() && card.get("error").is_none())
+}
+
+fn relink(card: Value<'_>, front: &mut Front) -> Edits {
+    let mut edits = Edits::default();
+    for (value, url) in card::interface_urls(card)
+        .filter(|(_, carried)| *carried)
+        .filter_map(|(value, _)| Some((value, value.as_str()?)))
+    {
+        front.learn_interface(&url);
+        let moved = front.interface(&url);
+        if moved != url {
+            edits.replace_text(value, &moved);
+        }
+    }
+    relink_within(card, front, &mut edits);
+    edits
+}
+
+fn relink_within(value: Value<'_>, front: &Front, edits: &mut Edits) {
+    if let Some(link) = value.as_str().and_then(|text| front.link(&text)) {
+        edits.replace_text(value, &link);
+    }
+    // An extension's `uri` is its name, not a link.
+    let members = value.members().filter(|(key, _)| key != "uri").map(|(_, member)| member);
+    members.chain(value.items()).for_each(|child| relink_within(child, front, edits));
+}
+
+/// A gRPC interface is a way around the guard.
+fn drop_other_bindings(card: Value<'_>, members: &mut Members) {
+    let carried = |list, field| {
+        card.field(list).into_iter().flat_map(Value::items).filter(move |&entry| card::is_carried(entry, field))
+    };
+    for (list, field) in INTERFACE_LISTS {
+        if card.field(list).is_some_and(|all| all.items().count() != carried(list, field).count()) {
+            members.set(list, json::array(carried(list, field).map(Value::raw)));
+        }
+    }
+    if !card::is_carried(card, "preferredTransport") {
+        let mut others = INTERFACE_LISTS.into_iter().rev().flat_map(|(list, field)| {
+            carried(list, field).filter_map(move |entry| Some((entry.field("url")?, entry.field(field))))
+        });
+        let (url, binding) = others.next().map_or((r#""""#, None), |(url, binding)| (url.raw(), binding));
+        members.set("url", url.to_owned());
+        members.set("preferredTransport", binding.map_or(r#""JSONRPC""#, Value::raw).to_owned());
+    }
+}
+
+fn withdraw_push(card: Value<'_>, members: &mut Members) {
+    let capabilities = card.field("capabilities");
+    if capabilities.and_then(|all| all.field("pushNotifications")).is_some_and(Value::is_true) {
+        let mut capabilities = Members::of(capabilities);
+        capabilities.set("pushNotifications", "false".into());
+        members.set("capabilities", capabilities.to_json());
+    }
+}
+
+fn require_bearer(card: Value<'_>, members: &mut Members) {
+    let (v1, v03) = (card::has_v1_shape(card), card::has_v03_shape(card));
+    let schemes = card.field("securitySchemes");
+    let declared = || schemes.into_iter().flat_map(Value::members);
+    let bearer = match declared().find(|(_, scheme)| card::is_bearer(*scheme)) {
+        Some((name, _)) => name.into_owned(),
+        None => {
+            let shapes =
+                [(v1, r#""httpAuthSecurityScheme":{"scheme":"bearer"}"#), (v03, r#""type":"http","scheme":"bearer""#)];
+            let shapes: Vec<&str> =
+                shapes.into_iter().filter_map(|(present, shape)| present.then_some(shape)).collect();
+            let mut schemes = Members::of(schemes);
+            schemes.set(SCHEME_NAME, format!("{{{}}}", shapes.join(",")));
+            members.set("securitySchemes", schemes.to_json());
+            SCHEME_NAME.to_owned()
+        }
+    };
+    let passing = declared().filter(|(_, scheme)| card::passes_the_guard(*scheme)).map(|(name, _)| name.into_owned());
+    let requirement = Requirement { bearer, passing: passing.collect() };
+
+    for (field, present) in [("securityRequirements", v1), ("security", v03)] {
+        if present {
+            requirement.impose(field, card.field(field), members);
+        }
+    }
+    let mut changed = false;
+    let skills = card.field("skills").into_iter().flat_map(Value::items).map(|skill| {
+        let mut members = Members::of(Some(skill));
+        for field in ["securityRequirements", "security"] {
+            if let Some(own) = skill.field(field).filter(|own| own.items().next().is_some()) {
+                requirement.impose(field, Some(own), &mut members);
+            }
+        }
+        changed |= members.changed();
+        if members.changed() { members.to_json() } else { skill.raw().to_owned() }
+    });
+    let skills = json::array(skills);
+    if changed {
+        members.set("skills", skills);
+    }
+}
+
+/// Every way in needs the guard's token, and may also need a key that the agent checks.
+struct Requirement {
+    bearer: String,
+    passing: Vec<String>,
+}
+
+impl Requirement {
+    fn impose(&self, field: &str, alternatives: Option<Value<'_>>, holder: &mut Members) {
+        let is_v1 = field == "securityRequirements";
+        let mut all: Vec<Option<Value<'_>>> = alternatives.into_iter().flat_map(Value::items).map(Some).collect();
+        if all.is_empty() {
+            all.push(None);
+        }
+        let (mut ways, mut changed) = (Vec::new(), false);
+        for alternative in all {
+            let schemes = if is_v1 { alternative.and_then(|way| way.field("schemes")) } else { alternative };
+            let mut names = Members::of(schemes);
+            names.remove_if(|name| name != self.bearer && !self.passing.iter().any(|passing| passing == name));
+            if schemes.and_then(|schemes| schemes.get(&self.bearer)).is_none() {
+                names.set(&self.bearer, if is_v1 { r#"{"list":[]}"# } else { "[]" }.into());
+            }
+            changed |= names.changed();
+            let way = if is_v1 { format!("{{{}:{}}}", quote("schemes"), names.to_json()) } else { names.to_json() };
+            if !ways.contains(&way) {
+                ways.push(way);
+            }
+        }
+        if changed {
+            holder.set(field, json::array(ways));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn rewritten(card: &Value, settings: &str) -> Option<Value> {
+        let config = Config::from_toml(settings);
+        let front = Front::new("http://guard:9900".into(), &config.settings.upstream);
+        rewrite(card.to_string().as_bytes(), false, front, &config)
+            .map(|card| serde_json::from_str(&card.text).unwrap())
+    }
+
+    #[test]
+    fn a_card_that_needs_nothing_is_left_alone() {
+        let card = json!({
+            "url": "http://guard:9900/rpc",
+            "securitySchemes": {"mine": {"type": "http", "scheme": "Bearer"}},
+            "security": [{"mine": []}],
+            "signatures": [{"signature": "s"}],
+        });
+        assert_eq!(rewritten(&card, "[peers]"), None);
+    }
+
+    #[test]
+    fn a_preferred_grpc_interface_gives_way() {
+        let card = json!({
+            "url": "127.0.0.1:50051", "preferredTransport": "GRPC",
+            "additionalInterfaces": [
+                {"url": "127.0.0.1:50051", "transport": "GRPC"},
+                {"url": "http://127.0.0.1:10080/rest", "transport": "HTTP+JSON"},
+            ],
+            "capabilities": {"extensions": [{"uri": "http://127.0.0.1:10080/ext"}]},
+            "signatures": [{"signature": "s"}],
+        });
+        let want = json!({
+            "url": "http://guard:9900/rest", "preferredTransport": "HTTP+JSON",
+            "additionalInterfaces": [{"url": "http://guard:9900/rest", "transport": "HTTP+JSON"}],
+            "capabilities": card["capabilities"],
+        });
+        assert_eq!(rewritten(&card, ""), Some(want));
+    }
+
+    #[test]
+    fn every_way_in_needs_the_token() {
+        let card = json!({
+            "supportedInterfaces": [],
+            "securitySchemes": {"key": {"apiKeySecurityScheme": {"name": "X-Key"}}, "login": {"oauth2SecurityScheme": {}}},
+            "securityRequirements": [{"schemes": {"key": {}}}, {"schemes": {"login": {}}}, {}],
+            "skills": [{"securityRequirements": [{"schemes": {"login": {}}}]}, {"id": "plain"}],
+            "capabilities": {"pushNotifications": true},
+        });
+        let card = rewritten(&card, "[peers]").unwrap();
+        let bearer = json!({"schemes": {"bearerAuth": {"list": []}}});
+        assert_eq!(card["securitySchemes"]["bearerAuth"], json!({"httpAuthSecurityScheme": {"scheme": "bearer"}}));
+        assert_eq!(card["securityRequirements"], json!([{"schemes": {"key": {}, "bearerAuth": {"list": []}}}, bearer]));
+        assert_eq!(card["skills"], json!([{"securityRequirements": [bearer]}, {"id": "plain"}]));
+        assert_eq!(card["capabilities"]["pushNotifications"], false);
+    }
+}

@@ -1,0 +1,8 @@
+//! What the guard changes on the way: headers, the card, task lists and secrets. No I/O.
+
+pub mod card;
+pub mod front;
+pub mod headers;
+pub mod listing;
+pub mod mask;
+pub mod redact;

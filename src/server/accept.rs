@@ -1,0 +1,88 @@
+//! Binding the listeners, and accepting connections within the limits.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use socket2::{Domain, Socket, Type};
+use tokio::net::TcpListener;
+use tokio::time::{Instant, sleep};
+
+use crate::check::Remote;
+use crate::config::{Limits, is_loopback};
+use crate::proxy::{Proxy, Seats};
+
+const BACKLOG: i32 = 4096;
+/// For the files, the listeners and the metrics' connections.
+const RESERVED_DESCRIPTORS: u64 = 64;
+
+/// Gives the address that was bound, since port 0 picks one. `flag` is how the operator changes it.
+pub fn bind(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr), String> {
+    let listen = || {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        socket.set_reuse_address(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        let listener = TcpListener::from_std(socket.into())?;
+        listener.local_addr().map(|bound| (listener, bound))
+    };
+    listen().map_err(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => {
+            format!("cannot listen on {address}: the address is in use. Move what listens there, or give another with {flag}")
+        }
+        _ => format!("cannot listen on {address}: {error}. Give another address with {flag}"),
+    })
+}
+
+/// What all listeners share.
+#[derive(Clone)]
+pub struct Door {
+    seats: Seats,
+    /// Each call takes two descriptors, so the process's limit bounds the connections too.
+    most_connections: usize,
+}
+
+impl Door {
+    pub fn new(limits: &Limits) -> Self {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        // If this is denied, the limit as it stands is used.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let most_connections = (descriptors.saturating_sub(RESERVED_DESCRIPTORS) / 2).max(1) as usize;
+        if most_connections < limits.connections.get() as usize {
+            let fix = "raise the limit on open files (LimitNOFILE= or ulimit -n)";
+            tracing::warn!(connections = most_connections, fix, "fewer connections fit than limits.connections allows");
+        }
+        Self { seats: Seats::default(), most_connections }
+    }
+
+    pub async fn accept(self, listener: TcpListener, bound: SocketAddr, proxy: Arc<Proxy>) {
+        while let Some(accepted) = proxy.draining.run_until_cancelled(listener.accept()).await {
+            let (socket, peer) = match accepted {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
+                        self.seats.evict_one();
+                    }
+                    proxy
+                        .observer
+                        .log
+                        .say("accept", move |skipped| tracing::warn!(%error, skipped, "cannot accept a connection"));
+                    sleep(Duration::from_millis(5)).await;
+                    continue;
+                }
+            };
+            let _ = socket.set_nodelay(true);
+            let local = socket.local_addr().unwrap_or(bound);
+            let remote =
+                Remote { address: peer.ip().to_canonical(), local, listener_is_loopback: is_loopback(bound.ip()) };
+            let limit = self.most_connections.min(proxy.current_policy().limits().connections.get() as usize);
+            tokio::spawn(proxy.clone().serve(socket, remote, self.seats.take(limit), Instant::now()));
+            // The new connection, and one that it evicted, get their turn before the next is accepted.
+            tokio::task::yield_now().await;
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The running guard: its sockets, its signals and its end.
+
+mod accept;
+mod metrics_pages;
+mod state_dir;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use accept::bind;
+use tokio::net::TcpListener;
+use tokio::runtime::Runtime;
+use tokio::select;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::{sleep, timeout};
+
+use crate::check::Policy;
+use crate::config::Config;
+use crate::observe::Observer;
+use crate::proxy::{Proxy, plain};
+use crate::store::Embedded;
+
+/// Time for the calls that the grace period cut off to be told so.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+
+pub fn runtime(config: &Config) -> Result<Runtime, String> {
+    let workers = config.settings.workers.get().min(256) as usize;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(workers).thread_name("proxy").enable_all().build();
+    runtime.map_err(|error| format!("cannot start the worker threads: {error}"))
+}
+
+pub struct Server {
+    pub addresses: Vec<SocketAddr>,
+    pub metrics_address: SocketAddr,
+    proxy: Arc<Proxy>,
+    stop_signals: StopSignals,
+    _state_lock: std::fs::File,
+}
+
+struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl StopSignals {
+    fn new() -> std::io::Result<Self> {
+        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+    }
+
+    async fn next(&mut self) {
+        select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}
+
+impl Server {
+    /// Once this returns, the guard is serving.
+    pub fn start(policy: Policy) -> Result<Self, String> {
+        let (config, settings) = (&policy.config, &policy.config.settings);
+        let stop_signals = StopSignals::new().map_err(|error| format!("cannot listen for signals: {error}"))?;
+        let listeners = settings.listen.iter().map(|address| accept::bind(address, "--listen"));
+        let listeners: Vec<(TcpListener, SocketAddr)> = listeners.collect::<Result<_, _>>()?;
+        let (metrics_listener, metrics_address) = accept::bind(settings.metrics.listen.0, "--metrics-listen")?;
+        let state_lock = state_dir::claim(&config.state_dir)?;
+        let (store, observer) = (Embedded::open(config)?, Observer::start(&policy)?);
+
+        let addresses: Vec<SocketAddr> = listeners.iter().map(|(_, address)| *address).collect();
+        let listen = addresses.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(",");
+        let (mode, upstream, state_dir) = (config.mode(), &settings.upstream, config.state_dir.display());
+        tracing::info!(mode, %listen, %upstream, metrics = %metrics_address, %state_dir, "listening");
+        config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        let door = accept::Door::new(policy.limits());
+
+        let proxy = Arc::new(Proxy::new(policy, Box::new(store), observer));
+        for (listener, address) in listeners {
+            tokio::spawn(door.clone().accept(listener, address, proxy.clone()));
+        }
+        tokio::spawn(plain::serve(metrics_listener, metrics_pages::MetricsPages(proxy.clone())));
+        tokio::spawn(close_idle_connections(proxy.clone()));
+        Ok(Self { addresses, metrics_address, proxy, stop_signals, _state_lock: state_lock })
+    }
+
+    pub fn flush_log(&self) {
+        self.proxy.observer.log.flush();
+    }
+
+    pub async fn serve_until_stopped(mut self) {
+        self.stop_signals.next().await;
+        let proxy = &self.proxy;
+        let grace_seconds = proxy.current_policy().limits().shutdown_seconds;
+        proxy.observer.log.say("stopping", move |_| tracing::info!(grace_seconds, "stopping"));
+        proxy.draining.cancel();
+        let all_closed = || async {
+            // The first pause lets connections that were just accepted be counted.
+            sleep(Duration::from_millis(10)).await;
+            while proxy.observer.metrics.open_connections.get() > 0 {
+                sleep(Duration::from_millis(10)).await;
+            }
+        };
+        select! {
+            () = all_closed() => {}
+            () = sleep(Duration::from_secs(grace_seconds.into())) => {}
+            () = self.stop_signals.next() => {}
+        }
+        proxy.stopped.cancel();
+        let _ = timeout(LAST_WORDS, all_closed()).await;
+        proxy.observer.close();
+    }
+}
+
+async fn close_idle_connections(proxy: Arc<Proxy>) {
+    loop {
+        sleep(Duration::from_secs(1)).await;
+        proxy.agent.close_idle();
+    }
+}

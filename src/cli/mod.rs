@@ -1,7 +1,12 @@
 //! The command line, one file to a command.
 
+mod audit;
 mod demo;
+mod doctor;
+mod package_files;
+mod peer;
 mod run;
+mod seal;
 mod validate;
 
 use std::io::Write;
@@ -22,6 +27,17 @@ enum Command {
     Demo(demo::DemoFlags),
     /// Load the settings as `run` would, and print them with secrets hidden
     Validate(Flags),
+    /// Probe a running deployment
+    Doctor(doctor::Arguments),
+    /// Close the way around the guard with nftables
+    Seal(seal::Arguments),
+    /// Issue, list, rotate and revoke peers' tokens
+    Peer(peer::Arguments),
+    /// Verify or read the audit log
+    Audit(audit::Arguments),
+    /// Write the man pages and the shell completions into a directory
+    #[command(hide = true)]
+    PackageFiles { directory: std::path::PathBuf },
 }
 
 enum Failure {
@@ -36,6 +52,11 @@ pub fn main() -> ExitCode {
         Command::Run(flags) => run::run(flags),
         Command::Demo(flags) => demo::demo(flags),
         Command::Validate(flags) => validate::validate(flags),
+        Command::Doctor(arguments) => doctor::doctor(arguments),
+        Command::Seal(arguments) => seal::seal(arguments),
+        Command::Peer(arguments) => peer::peer(arguments),
+        Command::Audit(arguments) => audit::audit(arguments),
+        Command::PackageFiles { directory } => package_files::write(&directory),
     };
     let (code, message) = match result {
         Ok(()) => return ExitCode::SUCCESS,

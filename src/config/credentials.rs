@@ -111,7 +111,13 @@ impl Credentials {
         if !identity.is_name() && (token.is_some() || file.is_some() || settings.token_sha256.is_some()) {
             return Err(Problem::at(&["peers", name], "only a named peer can have a token. Use a name with no colon"));
         }
-        self.add_sources(&Holder::Named(name.into()), &["peers", name, "token"], token, file, settings.token_sha256)
+        let holder = Holder::Named(name.into());
+        self.add_sources(&holder, &["peers", name, "token"], token, file, settings.token_sha256)?;
+        settings.old_tokens.iter().try_for_each(|old| {
+            at_key(&["peers", name, "old_tokens"], "", |source| {
+                self.add_grant(&holder, old.sha256, Some(old.expires.0), source)
+            })
+        })
     }
 
     fn add_sources(
@@ -195,6 +201,16 @@ impl Credentials {
             Holder::Named(name) => self.peers.get(&**name).and_then(|peer| peer.settings.expires).map(|time| time.0),
             Holder::Shared => None,
         };
+        self.add_grant(holder, digest, expires, source)
+    }
+
+    fn add_grant(
+        &mut self,
+        holder: &Holder,
+        digest: TokenDigest,
+        expires: Option<Timestamp>,
+        source: &str,
+    ) -> Result<(), String> {
         match self.grants.entry(digest) {
             Entry::Occupied(known) if known.get().holder != *holder => {
                 Err(format!("{source} has the same token as {}. Give each peer its own", known.get().source))
@@ -232,7 +248,7 @@ fn content_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }
 
-fn read_token_file(path: &Path) -> Result<Option<Secret>, String> {
+pub(super) fn read_token_file(path: &Path) -> Result<Option<Secret>, String> {
     let text = read_text(path)?;
     let mut lines = content_lines(&text);
     let Some((number, line)) = lines.next() else { return Ok(None) };

@@ -8,6 +8,7 @@ pub mod redaction;
 pub mod screening;
 mod secret;
 mod settings;
+pub mod store;
 mod text;
 mod values;
 mod warnings;
@@ -19,7 +20,7 @@ pub use credentials::{Credentials, Holder, Peer};
 pub use overrides::{Flags, Sources};
 pub use secret::Secret;
 pub use settings::{Limits, LogFormat, LogLevel, Settings};
-pub use values::{Allowed, Observed, TokenDigest};
+pub use values::{Allowed, Expiry, Identity, Observed, TokenDigest};
 
 /// Says where the fault is, what it is and how to mend it. It never quotes a value.
 #[derive(Debug, thiserror::Error)]
@@ -66,7 +67,8 @@ impl Config {
         let state_dir = settings.state_dir.clone().ok_or_else(|| {
             Problem::anywhere("there is no state directory, since HOME is not set. Give one with --state-dir")
         })?;
-        let credentials = Credentials::gather(&settings, tokens)?;
+        let mut credentials = Credentials::gather(&settings, tokens)?;
+        credentials.secrets.extend(settings.store.resolve().map_err(|message| Problem::at(&["store"], message))?);
         let config = Self { settings, credentials, state_dir };
         config.check_together()?;
         Ok(config)

@@ -30,6 +30,9 @@ pub struct Flags {
     /// Holds the audit log and the store [default: $STATE_DIRECTORY, else ~/.local/state/a2a-guard]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
+    /// A Valkey or Redis server that guards share, as redis://HOST:PORT [default: an embedded store]
+    #[arg(long, value_name = "URL")]
+    pub store: Option<String>,
     /// How the log is written [default: text]
     #[arg(long, value_name = "FORMAT")]
     pub log_format: Option<LogFormat>,
@@ -106,6 +109,9 @@ impl Sources {
         }
         if let Some(address) = &flags.metrics_listen {
             settings.metrics.listen = parse("--metrics-listen", address)?;
+        }
+        if let Some(url) = &flags.store {
+            settings.store.set_url(url.trim()).map_err(|error| Problem::anywhere(format!("--store: {error}")))?;
         }
         replace(&mut settings.log.format, flags.log_format);
         settings.state_dir = flags.state_dir.clone().or(settings.state_dir.take()).or_else(|| self.default_state_dir());

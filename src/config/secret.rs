@@ -21,6 +21,13 @@ impl Secret {
     }
 }
 
+/// For comparing settings. A caller's token is compared as a `TokenDigest`.
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        self.expose() == other.expose()
+    }
+}
+
 impl fmt::Debug for Secret {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(HIDDEN)

@@ -13,6 +13,7 @@ use super::Secret;
 use super::addresses::{Address, ExtraRoute, HostName, Listen, Network, Origin, PublicUrl, Upstream};
 use super::redaction::Redaction;
 use super::screening::Screening;
+use super::store::StoreSettings;
 use super::values::{Allowed, Expiry, Identity, Observed, TokenDigest};
 
 const FORMAT_VERSION: u32 = 1;
@@ -63,6 +64,9 @@ table!(Settings {
     webhooks: Webhooks = Webhooks::default(),
     screening: Screening = Screening::default(),
     redaction: Redaction = Redaction::default(),
+    store: StoreSettings = StoreSettings::default(),
+    audit: Audit = Audit::default(),
+    bypass: Bypass = Bypass::default(),
     metrics: Metrics = Metrics::default(),
     log: Log = Log::default(),
 });
@@ -88,6 +92,8 @@ table!(PeerSettings {
     token_file: Option<PathBuf> = None,
     token_sha256: Option<TokenDigest> = None,
     expires: Option<Expiry> = None,
+    /// Tokens that `peer rotate` has replaced, until their overlap ends.
+    old_tokens: Vec<OldToken> = Vec::new(),
     trusted: Option<bool> = None,
     calls_per_minute: Option<NonZeroU32> = None,
     operations: Option<Vec<Allowed>> = None,
@@ -96,6 +102,13 @@ table!(PeerSettings {
     agent_token: Option<Secret> = None,
     agent_token_file: Option<PathBuf> = None,
 });
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OldToken {
+    pub sha256: TokenDigest,
+    pub expires: Expiry,
+}
 
 table!(Agent {
     token: Option<Secret> = None,
@@ -140,6 +153,15 @@ table!(Webhooks {
     origins: Vec<Origin> = Vec::new(),
 });
 
+table!(Audit {
+    file_bytes: NonZeroU32 = count(64 << 20),
+    /// The current file included.
+    files: NonZeroU32 = count(8),
+    head_log_seconds: NonZeroU32 = count(300),
+});
+
+table!(Bypass { check_seconds: NonZeroU32 = count(30) });
+
 table!(Metrics {
     listen: Address = Address((Ipv4Addr::LOCALHOST, 9901).into()),
     hosts: Vec<HostName> = Vec::new(),
@@ -167,6 +189,7 @@ pub enum LogLevel {
 impl Settings {
     /// A path in the file is relative to the file, wherever the guard is started.
     pub(super) fn anchor_paths(&mut self, directory: &Path) {
+        self.store.anchor_paths(directory);
         let peers = self.peers.iter_mut().flat_map(BTreeMap::values_mut);
         let paths = [
             &mut self.state_dir,

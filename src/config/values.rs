@@ -23,6 +23,11 @@ impl TokenDigest {
         digest.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, token).as_ref());
         Self(digest)
     }
+
+    /// For the settings file only.
+    pub fn to_hex(self) -> String {
+        hex::encode(self.0)
+    }
 }
 
 impl PartialEq for TokenDigest {

@@ -28,6 +28,7 @@ pub struct Metrics {
     pub open_connections: IntGauge,
     pub open_streams: IntGauge,
     pub buffered_bytes: IntGauge,
+    pub bypass_open: IntGauge,
     token_mode: IntGauge,
 }
 
@@ -73,6 +74,7 @@ impl Metrics {
             open_connections: gauge("open_connections", "Callers' open connections.")?,
             open_streams: gauge("open_streams", "Open event streams.")?,
             buffered_bytes: gauge("buffered_bytes", "Bytes of requests and replies held in memory.")?,
+            bypass_open: gauge("bypass_open", "1 if the agent can be reached around the guard.")?,
             token_mode: gauge("token_mode", "1 if callers need a token.")?,
             registry,
         };

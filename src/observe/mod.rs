@@ -21,7 +21,7 @@ impl Observer {
     pub fn start(policy: &Policy) -> Result<Self, String> {
         let metrics = Metrics::new().map_err(|error| format!("cannot set up the metrics: {error}"))?;
         metrics.describe(policy);
-        let audit = audit::AuditLog::open(&policy.config.state_dir, metrics.audit_records_lost.clone())?;
+        let audit = audit::AuditLog::open(&policy.config, metrics.audit_records_lost.clone())?;
         let log = log::RequestLog::start().map_err(|error| format!("cannot start the log's thread: {error}"))?;
         Ok(Self { metrics, audit, log })
     }

@@ -1,6 +1,7 @@
 //! The running guard: its sockets, its signals and its end.
 
 mod accept;
+pub mod bypass;
 mod metrics_pages;
 mod state_dir;
 
@@ -19,7 +20,7 @@ use crate::check::Policy;
 use crate::config::Config;
 use crate::observe::Observer;
 use crate::proxy::{Proxy, plain};
-use crate::store::Embedded;
+use crate::store;
 
 /// Time for the calls that the grace period cut off to be told so.
 const LAST_WORDS: Duration = Duration::from_millis(500);
@@ -66,7 +67,7 @@ impl Server {
         let listeners: Vec<(TcpListener, SocketAddr)> = listeners.collect::<Result<_, _>>()?;
         let (metrics_listener, metrics_address) = accept::bind(settings.metrics.listen.0, "--metrics-listen")?;
         let state_lock = state_dir::claim(&config.state_dir)?;
-        let (store, observer) = (Embedded::open(config)?, Observer::start(&policy)?);
+        let (store, observer) = (store::open(config)?, Observer::start(&policy)?);
 
         let addresses: Vec<SocketAddr> = listeners.iter().map(|(_, address)| *address).collect();
         let listen = addresses.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(",");
@@ -75,11 +76,12 @@ impl Server {
         config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         let door = accept::Door::new(policy.limits());
 
-        let proxy = Arc::new(Proxy::new(policy, Box::new(store), observer));
+        let proxy = Arc::new(Proxy::new(policy, store, observer));
         for (listener, address) in listeners {
             tokio::spawn(door.clone().accept(listener, address, proxy.clone()));
         }
         tokio::spawn(plain::serve(metrics_listener, metrics_pages::MetricsPages(proxy.clone())));
+        tokio::spawn(bypass::watch(proxy.clone()));
         tokio::spawn(close_idle_connections(proxy.clone()));
         Ok(Self { addresses, metrics_address, proxy, stop_signals, _state_lock: state_lock })
     }

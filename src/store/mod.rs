@@ -7,10 +7,14 @@ mod window;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-pub use embedded::Embedded;
 
 use crate::check::Allowance;
+use crate::config::Config;
 use crate::refusal::{Reason, Refusal};
+
+pub fn open(config: &Config) -> Result<Box<dyn Store>, String> {
+    Ok(Box::new(embedded::Embedded::open(config)?))
+}
 
 /// What is counted in a window of 60 seconds. Each has its own table, so one cannot crowd out another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,6 @@ mod file;
 mod queue;
 mod record;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
@@ -30,8 +29,8 @@ pub struct AuditLog {
 }
 
 impl AuditLog {
-    pub(super) fn open(directory: &Path, lost: IntCounter) -> Result<Self, String> {
-        let path = directory.join("audit.jsonl");
+    pub(super) fn open(config: &crate::config::Config, lost: IntCounter) -> Result<Self, String> {
+        let path = config.state_dir.join("audit.jsonl");
         let failed = |error| format!("cannot open the audit log {}: {error}", path.display());
         let (file, torn) = AuditFile::open(&path).map_err(failed)?;
         lost.inc_by(torn.into());

@@ -1,58 +1,165 @@
-//! The file that the chain grows in.
+//! The files that the chain grows in.
 
-use std::fs::{File, OpenOptions, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::fs::{self, File, Metadata, OpenOptions, Permissions};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use super::Record;
 use super::chain::Link;
+use super::layout::{Tail, current_path, full_files, full_path, last_link};
 
-/// Far more than one record takes.
-const TAIL_BYTES: u64 = 1 << 20;
-
-pub struct AuditFile {
-    file: File,
-    last: Link,
+#[derive(Clone, Copy)]
+pub struct Bounds {
+    pub file_bytes: u64,
+    /// The current file included.
+    pub files: u64,
 }
 
-impl AuditFile {
-    /// Goes on from the last whole record. Also says whether a torn one was cut off.
-    pub fn open(path: &Path) -> io::Result<(Self, bool)> {
-        let mut file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)?;
-        let metadata = file.metadata()?;
-        if metadata.is_file() {
-            file.set_permissions(Permissions::from_mode(0o600))?;
-        }
-        let length = metadata.len();
-        let mut tail = vec![0; length.min(TAIL_BYTES) as usize];
-        file.read_exact_at(&mut tail, length.saturating_sub(TAIL_BYTES))?;
+struct Current {
+    file: File,
+    inode: u64,
+    length: u64,
+    /// Anything else, such as a link to a device, is never rotated.
+    is_regular: bool,
+}
 
-        let lines = || tail.rsplit(|&byte| byte == b'\n');
-        let unfinished = lines().next().unwrap_or_default();
-        let is_torn = !unfinished.is_empty() && Link::read(unfinished).is_none();
-        if is_torn {
-            file.set_len(length - unfinished.len() as u64)?;
-        } else if !unfinished.is_empty() {
-            file.write_all(b"\n")?;
+impl Current {
+    fn is(&self, metadata: &Metadata) -> bool {
+        metadata.ino() == self.inode && (!self.is_regular || metadata.len() == self.length)
+    }
+}
+
+pub struct AuditFiles {
+    directory: PathBuf,
+    bounds: Bounds,
+    /// `None` until it can be opened.
+    current: Option<Current>,
+    head: Link,
+    may_have_surplus: bool,
+    lines: Vec<u8>,
+}
+
+impl AuditFiles {
+    /// Goes on from the last whole record. Also says whether a torn one was cut off.
+    pub fn open(directory: &Path, bounds: Bounds) -> io::Result<(Self, bool)> {
+        let (directory, head) = (directory.to_owned(), Link::START);
+        let mut files = Self { directory, bounds, current: None, head, may_have_surplus: true, lines: Vec::new() };
+        if let Some(&seq) = full_files(&files.directory)?.last() {
+            files.head = last_link(&File::open(full_path(&files.directory, seq))?)?.unwrap_or(head);
         }
-        Ok((Self { file, last: lines().find_map(Link::read).unwrap_or_default() }, is_torn))
+        match files.reopen() {
+            Ok(was_torn) => Ok((files, was_torn)),
+            // The guard starts on a full disk, as it goes on with one.
+            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+                Ok((files, false))
+            }
+            Err(error) => Err(error),
+        }
     }
 
-    /// Writes all of the records, or none.
-    pub fn append(&mut self, records: &[Record]) -> io::Result<()> {
-        let (mut last, mut lines) = (self.last.clone(), Vec::with_capacity(records.len() * 448));
-        records.iter().try_for_each(|record| last.extend(record, &mut lines))?;
-        let length = self.file.metadata()?.len();
-        if let Err(error) = self.file.write_all(&lines) {
-            let _ = self.file.set_len(length);
-            return Err(error);
+    pub fn head(&self) -> Link {
+        self.head
+    }
+
+    fn reopen(&mut self) -> io::Result<bool> {
+        self.current = None;
+        let path = current_path(&self.directory);
+        let mut file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)?;
+        let is_regular = file.metadata()?.is_file();
+        if is_regular {
+            file.set_permissions(Permissions::from_mode(0o600))?;
         }
-        self.last = last;
+        let tail = Tail::of(&file)?;
+        if tail.is_torn {
+            file.set_len(tail.whole_length)?;
+        }
+        // The head never moves back: records that someone took away must show as a gap.
+        self.head = last_link(&file)?.filter(|link| link.seq > self.head.seq).unwrap_or(self.head);
+        if tail.lacks_line_end {
+            file.write_all(b"\n")?;
+        }
+        let metadata = file.metadata()?;
+        self.current = Some(Current { file, inode: metadata.ino(), length: metadata.len(), is_regular });
+        Ok(tail.is_torn)
+    }
+
+    /// After an error, the head tells how many of the records were written.
+    pub fn append(&mut self, mut records: &[Record]) -> io::Result<()> {
+        let named = fs::metadata(current_path(&self.directory));
+        // If the file was moved or deleted, records would go where nobody looks.
+        self.current.take_if(|current| !named.is_ok_and(|named| current.is(&named)));
+        while !records.is_empty() {
+            match self.append_what_fits(records) {
+                Ok(0) => self.rotate()?,
+                Ok(count) => records = &records[count..],
+                Err(error) => {
+                    // Whole lines stay, since a reader may have seen them.
+                    let _ = self.reopen();
+                    return Err(error);
+                }
+            }
+        }
         Ok(())
     }
 
+    fn append_what_fits(&mut self, records: &[Record]) -> io::Result<usize> {
+        if self.current.is_none() {
+            self.reopen()?;
+        }
+        let surplus = if self.may_have_surplus { self.surplus()? } else { Vec::new() };
+        let current = self.current.as_mut().ok_or(ErrorKind::NotFound)?;
+        let (mut head, mut count, mut pruned_through) = (self.head, 0, surplus.last().copied());
+        self.lines.clear();
+        for record in records {
+            let start = self.lines.len();
+            let next = head.extend(record, pruned_through.take(), &mut self.lines)?;
+            let is_first_in_file = current.length == 0 && count == 0;
+            if current.is_regular
+                && !is_first_in_file
+                && current.length + self.lines.len() as u64 > self.bounds.file_bytes
+            {
+                self.lines.truncate(start);
+                break;
+            }
+            (head, count) = (next, count + 1);
+        }
+        if count > 0 {
+            current.file.write_all(&self.lines)?;
+            current.length += self.lines.len() as u64;
+            self.head = head;
+            // Only now that the chain itself says so, or `verify` would take the files for stolen.
+            for seq in surplus {
+                fs::remove_file(full_path(&self.directory, seq))?;
+            }
+            self.may_have_surplus = false;
+        }
+        Ok(count)
+    }
+
+    /// One rename, so that a crash or a reader finds every record under some name.
+    fn rotate(&mut self) -> io::Result<()> {
+        let unused = full_files(&self.directory)?.last().map_or(0, |seq| seq.saturating_add(1));
+        fs::rename(current_path(&self.directory), full_path(&self.directory, self.head.seq.max(unused)))?;
+        (self.current, self.may_have_surplus) = (None, true);
+        Ok(())
+    }
+
+    /// The full files beyond the bounds, oldest first. Sizes count too, since `file_bytes` may have been lowered.
+    fn surplus(&self) -> io::Result<Vec<u64>> {
+        let mut files = full_files(&self.directory)?;
+        let places = self.bounds.files.saturating_sub(1);
+        let mut room = places * self.bounds.file_bytes;
+        for _ in 0..places {
+            let Some(&newest) = files.last() else { break };
+            let Some(rest) = room.checked_sub(fs::metadata(full_path(&self.directory, newest))?.len()) else { break };
+            room = rest;
+            files.pop();
+        }
+        Ok(files)
+    }
+
     pub fn sync(&self) -> io::Result<()> {
-        self.file.sync_data()
+        self.current.as_ref().map_or(Ok(()), |current| current.file.sync_data())
     }
 }

@@ -58,8 +58,8 @@ impl Queue {
         self.folds.entry(Likeness::of(topic, &record)).and_modify(|fold| fold.count += 1).or_insert(record).request_id
     }
 
-    pub fn take(&mut self, with_folds: bool) -> Vec<Record> {
-        let mut records = std::mem::take(&mut self.records);
+    pub fn take(&mut self, empty: Vec<Record>, with_folds: bool) -> Vec<Record> {
+        let mut records = std::mem::replace(&mut self.records, empty);
         if with_folds {
             records.extend(self.folds.drain().map(|(_, fold)| fold));
         }
@@ -80,7 +80,7 @@ mod tests {
             ..Record::of_loss(1)
         };
         let ids: Vec<RequestId> = (0..5000).map(|n| queue.push(refusal(n), now).unwrap()).collect();
-        let records = queue.take(true);
+        let records = queue.take(Vec::new(), true);
         assert_eq!(records.len(), 100 + MOST_DETAILED_FOLDS + 1);
         assert_eq!(records.iter().map(|record| record.count).sum::<u64>(), 5000);
         assert!(ids.iter().all(|id| records.iter().any(|record| record.request_id == *id)));

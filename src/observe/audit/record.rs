@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::observe::RequestId;
 use crate::refusal::RuleId;
@@ -52,5 +52,33 @@ impl Record {
             rule: None,
             redactions: BTreeMap::new(),
         }
+    }
+}
+
+/// A record as it is read back. Its text is whatever the file holds.
+#[derive(Deserialize)]
+pub struct StoredRecord {
+    pub seq: u64,
+    pub time: Timestamp,
+    pub request_id: String,
+    pub peer: Option<String>,
+    pub address: Option<String>,
+    pub operation: Option<String>,
+    pub verdict: String,
+    pub reason: Option<String>,
+    pub status: Option<u16>,
+    pub duration_ms: f64,
+    pub count: u64,
+    pub error: Option<String>,
+    #[serde(default)]
+    pub observed: Vec<String>,
+    pub rule: Option<String>,
+    #[serde(default)]
+    pub redactions: BTreeMap<String, u32>,
+}
+
+impl StoredRecord {
+    pub fn read(line: &[u8]) -> Option<Self> {
+        serde_json::from_slice(line).ok()
     }
 }

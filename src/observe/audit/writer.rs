@@ -1,0 +1,90 @@
+//! The thread that takes records from the queue to the disk, and the head to the operator's log.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use prometheus::IntCounter;
+
+use super::Record;
+use super::chain::Link;
+use super::file::AuditFiles;
+use super::queue::Queue;
+use crate::observe::log::RequestLog;
+
+const WRITE_INTERVAL: Duration = Duration::from_millis(50);
+const FOLD_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Writer {
+    files: AuditFiles,
+    lost: IntCounter,
+    /// A stalled reader of the operator's log must not stall the audit log.
+    log: RequestLog,
+    /// How many of the lost records the log itself tells of.
+    lost_on_record: u64,
+    is_failing: bool,
+}
+
+impl Writer {
+    pub fn new(files: AuditFiles, lost: IntCounter) -> std::io::Result<Self> {
+        Ok(Self { files, lost, log: RequestLog::start()?, lost_on_record: 0, is_failing: false })
+    }
+
+    pub fn run(mut self, queue: &Mutex<Queue>, head_interval: Duration, stopped: &Receiver<()>) {
+        // The head at the start shows what was cut off while the guard was down.
+        self.tell_head("head");
+        let (mut folded_at, mut told_at, mut records) = (Instant::now(), Instant::now(), Vec::new());
+        loop {
+            let is_last = stopped.recv_timeout(WRITE_INTERVAL) != Err(RecvTimeoutError::Timeout);
+            let with_folds = is_last || folded_at.elapsed() >= FOLD_INTERVAL;
+            if with_folds {
+                folded_at = Instant::now();
+            }
+            // Room for as many as last time, so that no request has to grow the queue.
+            let spare = Vec::with_capacity(records.len().next_multiple_of(64));
+            records = queue.lock().take(spare, with_folds);
+            self.write(&mut records);
+            if is_last {
+                break;
+            }
+            if told_at.elapsed() >= head_interval {
+                told_at = Instant::now();
+                self.tell_head("head");
+            }
+        }
+        let _ = self.files.sync();
+        self.tell_head("last head");
+        self.log.flush();
+    }
+
+    fn tell_head(&self, topic: &'static str) {
+        let head = self.files.head();
+        if head != Link::START {
+            self.log.say(topic, move |_| tracing::info!(%head, "audit head"));
+        }
+    }
+
+    fn write(&mut self, records: &mut Vec<Record>) {
+        let untold = self.lost.get() - self.lost_on_record;
+        if untold > 0 {
+            records.insert(0, Record::of_loss(untold));
+        }
+        if records.is_empty() {
+            return;
+        }
+        let before = self.files.head().seq;
+        let result = self.files.append(records);
+        let written = if result.is_ok() { records.len() } else { (self.files.head().seq - before) as usize };
+        if written > 0 {
+            self.lost_on_record += untold;
+        }
+        self.lost.inc_by(records.iter().skip(written.max((untold > 0).into())).map(|record| record.count).sum());
+        match (std::mem::replace(&mut self.is_failing, result.is_err()), result) {
+            (false, Err(error)) => self.log.say("failing", move |_| {
+                tracing::error!(%error, "cannot write the audit log: records are lost until there is room");
+            }),
+            (true, Ok(())) => self.log.say("recovered", |_| tracing::info!("the audit log is written again")),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! `a2a-guard seal`
+
+mod nft;
+mod rules;
+
+use std::process::Command;
+
+use rules::{Seal, TableName};
+
+use super::{Failure, print};
+use crate::config::{Config, Flags, Settings, Sources};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Load the rules instead of printing them. Needs root
+    #[arg(long, conflicts_with = "remove")]
+    apply: bool,
+    /// Take the rules away. Needs root
+    #[arg(long)]
+    remove: bool,
+    /// The user that the guard runs as, by name or number
+    #[arg(long, value_name = "NAME", default_value = "a2a-guard")]
+    user: String,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub fn seal(mut arguments: Arguments) -> Result<(), Failure> {
+    // The seal keeps no state, and a system unit has no HOME to find the directory by.
+    arguments.flags.state_dir.get_or_insert_default();
+    let config = Config::load(&Sources::with_environment(arguments.flags));
+    let settings = config.map_err(|error| Failure::Usage(error.to_string()))?.settings;
+    if arguments.remove {
+        return match replace(&settings, None)?.as_str() {
+            "" => print("There is no seal for these settings.\n"),
+            removed => print(removed),
+        };
+    }
+    let user = arguments.user.trim();
+    let seal = Seal::new(&settings, || guard_uid(user)).map_err(Failure::Usage)?;
+    if std::env::var("SUDO_UID").is_ok_and(|uid| uid == seal.uid.to_string()) {
+        eprintln!("warning: {user} is your own user, so your browser gets past the seal. Give the guard its own user");
+    }
+    if !arguments.apply {
+        return print(&seal.to_string());
+    }
+    let removed = replace(&settings, Some(&seal))?;
+    let TableName { agent_port, guard_port } = seal.name;
+    print(&format!(
+        "{removed}Sealed port {agent_port} with the table inet {}: {user} reaches the agent, and other users reach \
+         the guard on port {guard_port}.\n",
+        seal.name
+    ))
+}
+
+/// Puts `seal` in the place of this guard's earlier ones, in one transaction. Says which went.
+fn replace(settings: &Settings, seal: Option<&Seal>) -> Result<String, Failure> {
+    let tables = nft::inet_tables().map_err(Failure::Runtime)?;
+    let earlier = tables.iter().filter_map(|name| TableName::parse(name));
+    let earlier: Vec<TableName> =
+        earlier.filter(|name| name.belongs_to(settings) && seal.is_none_or(|seal| seal.name != *name)).collect();
+    let script: String = earlier.iter().map(TableName::deletion).chain(seal.map(Seal::to_string)).collect();
+    nft::load(&script).map_err(Failure::Runtime)?;
+    Ok(earlier.iter().map(|name| format!("Removed the table inet {name}.\n")).collect())
+}
+
+fn guard_uid(user: &str) -> Result<u32, String> {
+    match user.parse().or_else(|_| look_up(user))? {
+        0 => {
+            Err("the guard's user is root, so everything that runs as root would get past the seal. Run the guard as \
+                  a user of its own, and name it with --user"
+                .into())
+        }
+        uid => Ok(uid),
+    }
+}
+
+/// `id` knows every source of users, not only /etc/passwd.
+fn look_up(user: &str) -> Result<u32, String> {
+    let output = Command::new("id").args(["-u", "--", user]).output();
+    let output = output.map_err(|error| format!("cannot run id: {error}. Give --user as a number"))?;
+    let uid = String::from_utf8_lossy(&output.stdout).trim().parse();
+    uid.map_err(|_| format!("there is no user {user:?}. Create it, or name the guard's user with --user"))
+}

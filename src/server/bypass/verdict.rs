@@ -1,0 +1,92 @@
+//! The one rule by which the running guard and `doctor` judge the way around the guard.
+
+use std::io;
+use std::path::Path;
+
+use url::Url;
+
+use super::{challenge, listeners, local_port, probe, socket_file};
+use crate::config::{Config, Upstream};
+
+/// Ports above 1023 that Chromium and Firefox both refuse: https://fetch.spec.whatwg.org/#port-blocking
+const BROWSERS_BLOCK: [u16; 17] =
+    [1719, 1720, 1723, 2049, 3659, 4045, 5060, 5061, 6000, 6566, 6665, 6666, 6667, 6668, 6669, 6697, 10080];
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Bypass {
+    /// With the reason.
+    Closed(String),
+    /// A stranger's connection fails. That is the seal at work, if the agent is up.
+    Unreachable,
+    /// A stranger can connect, and the agent turns it away.
+    NeedsToken,
+    Open {
+        cause: String,
+        cures: String,
+    },
+}
+
+impl Bypass {
+    /// `was_challenged` takes it as known that the agent demands its token, which spares it the HTTP.
+    pub async fn judge(config: &Config, was_challenged: bool) -> Self {
+        let by_address = match &config.settings.upstream {
+            Upstream::Unix(path) => Self::of_socket(path, config),
+            Upstream::Tcp(url) => Self::of_port(url, config).await,
+        };
+        match (by_address, challenge::token_only_the_guard_knows(config)) {
+            (Ok(Self::Open { .. }), Some(token))
+                if was_challenged || challenge::demands_a_token(config, token).await =>
+            {
+                Self::NeedsToken
+            }
+            (Ok(verdict), _) => verdict,
+            (Err(error), _) => Self::Open {
+                cause: format!("the way to the agent cannot be tested, so it counts as open: {error}"),
+                cures: format!("let this process bind to {}, read /proc and see the upstream", probe::PROBE_SOURCE),
+            },
+        }
+    }
+
+    fn of_socket(path: &Path, config: &Config) -> io::Result<Self> {
+        if !config.credentials.token_mode {
+            return Ok(Self::Closed("web pages cannot reach a Unix socket".into()));
+        }
+        Ok(match socket_file::kept_for(path) {
+            Ok(Some(users)) => Self::Closed(users),
+            Ok(None) => Self::Open {
+                cause: format!("every local user can connect to {} and skip the token", path.display()),
+                cures: "give the socket mode 0660 and the guard's group, or keep it in a directory of mode 0750".into(),
+            },
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Self::Unreachable,
+            Err(error) => return Err(error),
+        })
+    }
+
+    async fn of_port(url: &Url, config: &Config) -> io::Result<Self> {
+        let (settings, token_mode) = (&config.settings, config.credentials.token_mode);
+        let (local_port, port) = (local_port(&settings.upstream), url.port_or_known_default().unwrap_or_default());
+        let is_wide = local_port.is_some() && !listeners::outside_listeners(port, settings)?.is_empty();
+        // Without tokens a local program gains nothing by going around: the guard lets it in too.
+        if !token_mode && !is_wide && BROWSERS_BLOCK.contains(&port) {
+            return Ok(Self::Closed(format!("browsers refuse to connect to port {port}")));
+        }
+        if !probe::connects(url).await? {
+            return Ok(Self::Unreachable);
+        }
+        let who = match (is_wide, token_mode) {
+            (true, _) => "other machines and every local user",
+            (false, true) => "every local user",
+            (false, false) => "web pages",
+        };
+        let cures = [
+            (!token_mode).then_some("move the agent to a port that browsers block, such as 127.0.0.1:10080"),
+            local_port.map(|_| "run `a2a-guard seal --apply`"),
+            local_port.map(|_| "put the agent on a Unix socket"),
+            Some("have the agent demand a token that only the guard knows (agent.token_file)"),
+        ];
+        Ok(Self::Open {
+            cause: format!("{who} can connect to {} without passing the guard", settings.upstream),
+            cures: cures.into_iter().flatten().collect::<Vec<_>>().join(", or "),
+        })
+    }
+}

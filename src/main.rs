@@ -14,6 +14,8 @@ mod check;
 
 mod rewrite;
 
+mod tls;
+
 mod config;
 
 mod a2a;

@@ -1,11 +1,12 @@
 //! Where a request comes from, and which address it was sent to.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 
 use http::{HeaderMap, header};
 
-use super::host;
-use crate::config::Settings;
+use super::{Presented, host};
+use crate::config::{Settings, is_loopback};
 use crate::rewrite::headers::list;
 
 /// What the connection itself shows.
@@ -14,6 +15,16 @@ pub struct Remote {
     pub address: IpAddr,
     pub local: SocketAddr,
     pub listener_is_loopback: bool,
+    pub is_tls: bool,
+    pub certificate: Option<Arc<Presented>>,
+}
+
+impl Remote {
+    /// As it is before any TLS handshake.
+    pub fn new(peer: IpAddr, local: SocketAddr, listener: IpAddr) -> Self {
+        let listener_is_loopback = is_loopback(listener);
+        Self { address: peer.to_canonical(), local, listener_is_loopback, is_tls: false, certificate: None }
+    }
 }
 
 /// One machine has all of 127/8, and one site has a whole IPv6 /64.
@@ -65,7 +76,8 @@ pub fn front(headers: &HeaderMap, remote: &Remote, settings: &Settings) -> Strin
     }
     let reported =
         |name, parameter| hops(headers, name, parameter).pop().filter(|_| is_listed(remote.address, settings));
-    let is_https = reported("x-forwarded-proto", "proto").is_some_and(|scheme| scheme.eq_ignore_ascii_case("https"));
+    let is_https =
+        reported("x-forwarded-proto", "proto").map_or(remote.is_tls, |scheme| scheme.eq_ignore_ascii_case("https"));
     let given = headers.get(header::HOST).and_then(|host| host.to_str().ok());
     let authority =
         [reported("x-forwarded-host", "host"), given].into_iter().flatten().find(|text| host::parse(text).is_some());
@@ -90,11 +102,7 @@ mod tests {
             ("127.0.0.1", r#"forwarded: for=127.0.0.1, For="[2001:db8::1]:80";proto=https"#, "2001:db8::1"),
             ("127.0.0.1", "accept: */*", "127.0.0.1"),
         ] {
-            let remote = Remote {
-                address: from.parse().unwrap(),
-                local: ([127, 0, 0, 1], 1).into(),
-                listener_is_loopback: true,
-            };
+            let remote = Remote::new(from.parse().unwrap(), ([127, 0, 0, 1], 1).into(), [127, 0, 0, 1].into());
             assert_eq!(client(&headers(&[header]), &remote, &config.settings).to_string(), want, "{header}");
         }
     }

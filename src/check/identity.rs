@@ -4,27 +4,54 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 
-use http::{HeaderMap, header};
+use bytes::Bytes;
 use jiff::Timestamp;
 
-use super::{Allowance, group};
+use super::certificate::Presented;
+use super::{Policy, group};
 use crate::config::{Config, Holder, Peer, TokenDigest};
 use crate::refusal::{Reason, Refusal};
 
-/// A token this long cannot be guessed, so it works while its address is throttled.
-const UNGUESSABLE_LENGTH: usize = 32;
-
-static LOCAL: LazyLock<Arc<str>> = LazyLock::new(|| "local".into());
 /// The colon keeps it apart from every peer's name.
 static SHARED_OWNER: LazyLock<Arc<str>> = LazyLock::new(|| "shared:".into());
 static NO_ENTRY: LazyLock<Arc<Peer>> = LazyLock::new(Arc::default);
 
+/// An identity that a provider or a CA answers for.
+#[derive(Clone, Debug)]
+pub(super) struct Vouched {
+    pub identity: Arc<str>,
+    pub expires: Timestamp,
+}
+
 #[derive(Clone)]
-enum Proof {
+pub(super) enum Proof {
     /// No tokens are configured.
     None,
     OwnToken(TokenDigest),
     SharedToken(TokenDigest, IpAddr),
+    Jwt {
+        token: Bytes,
+        has_scopes: bool,
+    },
+    /// With the time at which it was valid.
+    Certificate(Arc<Presented>, Timestamp),
+}
+
+impl Proof {
+    /// Stands for all identities of a kind whose names the operator does not choose.
+    fn wildcard(&self) -> Option<&'static str> {
+        match self {
+            Self::None | Self::OwnToken(_) => None,
+            Self::SharedToken(..) => Some("ip:*"),
+            Self::Jwt { .. } => Some("jwt:*"),
+            Self::Certificate(..) => Some("cert:*"),
+        }
+    }
+
+    fn entry<'c>(&self, identity: &str, config: &'c Config) -> Option<&'c Arc<Peer>> {
+        let peers = &config.credentials.peers;
+        peers.get(identity).or_else(|| peers.get(self.wildcard()?))
+    }
 }
 
 #[derive(Clone)]
@@ -38,120 +65,74 @@ pub struct Caller {
 }
 
 impl Caller {
-    fn new(identity: Arc<str>, proof: Proof, is_near: bool, config: &Config) -> Self {
-        let peer = config.credentials.peers.get(&*identity).unwrap_or(&NO_ENTRY).clone();
+    pub(super) fn new(identity: Arc<str>, proof: Proof, is_near: bool, config: &Config) -> Self {
+        let peer = proof.entry(&identity, config).unwrap_or(&NO_ENTRY).clone();
         Self { identity, peer, proof, is_near }
     }
 
     /// The `peer` label. Only the operator can add values to it.
     pub fn label(&self) -> &str {
-        match self.proof {
-            Proof::None | Proof::OwnToken(_) => &self.identity,
-            Proof::SharedToken(..) => "ip:*",
-        }
+        self.proof.wildcard().unwrap_or(&self.identity)
     }
 
     /// Whose its tasks are.
     pub fn owner(&self) -> &Arc<str> {
-        match self.proof {
-            Proof::None | Proof::OwnToken(_) => &self.identity,
-            Proof::SharedToken(..) => &SHARED_OWNER,
-        }
+        if let Proof::SharedToken(..) = self.proof { &SHARED_OWNER } else { &self.identity }
     }
 
     /// Whose allowance it uses.
     pub fn account(&self) -> Cow<'_, str> {
         match self.proof {
-            Proof::None | Proof::OwnToken(_) => Cow::Borrowed(&self.identity),
             Proof::SharedToken(_, address) => Cow::Owned(format!("ip:{}", group(address))),
+            _ => Cow::Borrowed(&self.identity),
         }
     }
 
     pub(super) fn check_trust(&self, config: &Config) -> Result<(), Refusal> {
+        if let Proof::Jwt { has_scopes: false, .. } = self.proof {
+            return Err(lacks_scope());
+        }
         let auth = &config.settings.auth;
-        let by_list = || auth.trusted_peers.as_ref().map_or(self.is_near, |list| list.contains(&*self.identity));
-        let by_entry = config.credentials.peers.get(&*self.identity).and_then(|peer| peer.settings.trusted);
+        let by_list = || match &auth.trusted_peers {
+            Some(list) => list.contains(&*self.identity) || list.contains(self.label()),
+            None => self.is_near,
+        };
+        let by_entry = self.proof.entry(&self.identity, config).and_then(|peer| peer.settings.trusted);
         if !config.credentials.token_mode || by_entry.unwrap_or_else(|| auth.allow_all_users || by_list()) {
             return Ok(());
         }
         Err(Reason::PeerNotTrusted.into())
     }
 
-    /// Whether new settings would still let this caller in.
-    pub fn recheck(&self, config: &Config, now: Timestamp) -> Result<(), Refusal> {
-        let (digest, holder) = match &self.proof {
-            Proof::None if config.credentials.token_mode => return Err(Reason::TokenMissing.into()),
-            Proof::None => return Ok(()),
-            Proof::OwnToken(digest) => (digest, Holder::Named(self.identity.clone())),
-            Proof::SharedToken(digest, _) => (digest, Holder::Shared),
+    /// Whether new settings would still let this caller in. A JWT or a certificate that has run out since
+    /// the call began is not held against it: they are short-lived by design.
+    pub fn recheck(&self, policy: &Policy, now: Timestamp) -> Result<(), Refusal> {
+        let config = &policy.config;
+        let check_grant = |digest, holder| match config.credentials.grants.get(digest) {
+            Some(grant) if grant.holder == holder && grant.is_expired(now) => Err(Reason::TokenExpired),
+            Some(grant) if grant.holder == holder => Ok(()),
+            _ => Err(Reason::TokenInvalid),
         };
-        let grant = config.credentials.grants.get(digest).filter(|grant| grant.holder == holder);
-        if grant.ok_or(Reason::TokenInvalid)?.is_expired(now) {
-            return Err(Reason::TokenExpired.into());
+        match &self.proof {
+            Proof::None if config.credentials.token_mode => return Err(Reason::TokenMissing.into()),
+            Proof::None => {}
+            Proof::OwnToken(digest) => check_grant(digest, Holder::Named(self.identity.clone()))?,
+            Proof::SharedToken(digest, _) => check_grant(digest, Holder::Shared)?,
+            Proof::Jwt { token, .. } => {
+                let claims =
+                    policy.jwt.as_ref().ok_or(Reason::TokenInvalid)?.verify(token, TokenDigest::of(token), now);
+                claims.map_err(|rejection| rejection.refusal)?.has_scopes.then_some(()).ok_or_else(lacks_scope)?;
+            }
+            Proof::Certificate(presented, then) => {
+                presented.verify(policy.client_ca.as_ref().ok_or(Reason::TokenInvalid)?, *then)?;
+            }
         }
         self.check_trust(config)
     }
 }
 
-pub fn bearer_token(headers: &HeaderMap) -> Option<&[u8]> {
-    let (scheme, token) = headers.get(header::AUTHORIZATION)?.as_bytes().split_at_checked(7)?;
-    scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii()).filter(|token| !token.is_empty())
-}
-
-/// What must be asked of the count of wrong tokens.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Throttle {
-    Skip,
-    Peek,
-    Count,
-}
-
-pub(super) enum Credential {
-    Missing,
-    Wrong,
-    Known { caller: Caller, is_expired: bool, is_guessable: bool },
-}
-
-impl Credential {
-    pub fn read(headers: &HeaderMap, address: IpAddr, is_near: bool, config: &Config, now: Timestamp) -> Self {
-        if !config.credentials.token_mode {
-            let caller = Caller::new(LOCAL.clone(), Proof::None, is_near, config);
-            return Self::Known { caller, is_expired: false, is_guessable: false };
-        }
-        let Some(token) = bearer_token(headers) else { return Self::Missing };
-        let digest = TokenDigest::of(token);
-        let is_single = headers.get_all(header::AUTHORIZATION).iter().count() == 1;
-        let Some(grant) = config.credentials.grants.get(&digest).filter(|_| is_single) else { return Self::Wrong };
-        let (identity, proof) = match &grant.holder {
-            Holder::Named(name) => (name.clone(), Proof::OwnToken(digest)),
-            Holder::Shared => (format!("ip:{address}").into(), Proof::SharedToken(digest, address)),
-        };
-        let caller = Caller::new(identity, proof, is_near, config);
-        Self::Known { caller, is_expired: grant.is_expired(now), is_guessable: token.len() < UNGUESSABLE_LENGTH }
-    }
-
-    pub fn throttle(&self) -> Throttle {
-        match self {
-            Self::Wrong => Throttle::Count,
-            // Otherwise a right guess would show through the throttle.
-            Self::Known { is_guessable: true, .. } => Throttle::Peek,
-            Self::Missing | Self::Known { .. } => Throttle::Skip,
-        }
-    }
-
-    /// Puts the caller in `known` as soon as it is known, also if it is then refused.
-    pub fn verify(self, throttle: Allowance, config: &Config, known: &mut Option<Caller>) -> Result<Caller, Refusal> {
-        throttle.or_refuse(Reason::AuthThrottled)?;
-        match self {
-            Self::Missing => Err(Reason::TokenMissing.into()),
-            Self::Wrong => Err(Reason::TokenInvalid.into()),
-            Self::Known { caller, is_expired, .. } => {
-                *known = Some(caller.clone());
-                if is_expired {
-                    return Err(Reason::TokenExpired.into());
-                }
-                caller.check_trust(config).map(|()| caller)
-            }
-        }
-    }
+fn lacks_scope() -> Refusal {
+    Refusal::from(Reason::PeerNotTrusted)
+        .saying("The token lacks a required scope. Ask the operator which scopes to request.")
+        .fixed_by("grant the caller the scopes in jwt.required_scopes")
 }

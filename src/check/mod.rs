@@ -5,11 +5,14 @@
 
 mod address;
 mod browser;
+mod certificate;
+mod credential;
 mod findings;
 mod framing;
 pub mod host;
 mod identity;
 mod injection;
+mod jwt;
 mod media_type;
 mod ownership;
 mod policy;
@@ -19,7 +22,10 @@ mod webhook;
 
 pub use address::{Remote, group};
 pub use browser::check_cross_site;
+pub use certificate::Presented;
+pub use credential::{Throttle, bearer_token};
 pub use findings::Findings;
-pub use identity::{Caller, Throttle, bearer_token};
+pub use identity::Caller;
+pub use jwt::{JwtCheck, KeySet};
 pub use policy::Policy;
-pub use stages::{Admitted, Allowance, Call, Entry, Head, Identified, Limited, enter};
+pub use stages::{Admitted, Allowance, Call, Head, Identified, Limited, enter};

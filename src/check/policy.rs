@@ -1,21 +1,37 @@
-//! The settings, with their rules compiled.
+//! The settings, with their rules compiled and their keys parsed.
 
+use super::certificate::ClientCa;
+use super::jwt::JwtCheck;
 use super::screen::Screen;
 use crate::config::{Config, Limits, Observed};
 use crate::refusal::Reason;
 use crate::rewrite::redact::Redactor;
+use crate::tls::{self, ListenerTls};
 
 pub struct Policy {
     pub config: Config,
     pub redactor: Redactor,
+    pub tls: Option<ListenerTls>,
+    pub jwt: Option<JwtCheck>,
+    pub(super) client_ca: Option<ClientCa>,
     pub(super) screen: Screen,
 }
 
 impl Policy {
     pub fn new(config: Config) -> Result<Self, String> {
-        let redactor = Redactor::new(&config.settings.redaction, &config.credentials.secrets)?;
-        let screen = Screen::new(&config.settings.screening)?;
-        Ok(Self { config, redactor, screen })
+        let files = &config.key_files;
+        // These are used later, and a bad one must stop the start.
+        for ca in [&files.agent_ca, &files.provider_ca].into_iter().flatten() {
+            tls::trusting(Some(ca))?;
+        }
+        Ok(Self {
+            redactor: Redactor::new(&config.settings.redaction, &config.credentials.secrets)?,
+            screen: Screen::new(&config.settings.screening)?,
+            tls: ListenerTls::new(files)?,
+            client_ca: files.client_ca.as_ref().map(tls::client_verifier).transpose()?,
+            jwt: JwtCheck::new(&config)?,
+            config,
+        })
     }
 
     pub fn limits(&self) -> &Limits {

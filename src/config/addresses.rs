@@ -120,6 +120,10 @@ impl Upstream {
         }
     }
 
+    pub fn is_tls(&self) -> bool {
+        matches!(self, Self::Tcp(url) if url.scheme() == "https")
+    }
+
     pub fn loopback_address(&self) -> Option<SocketAddr> {
         let Self::Tcp(url) = self else { return None };
         Some((parse_ip(url.host_str()?).filter(|&ip| is_loopback(ip))?, url.port_or_known_default()?).into())
@@ -145,7 +149,7 @@ impl FromStr for Upstream {
             let path = PathBuf::from(path.strip_prefix("//").unwrap_or(path));
             return path.is_absolute().then_some(Self::Unix(path)).ok_or("write the socket's full path after unix:");
         }
-        let url = plain_url(text).filter(|url| url.scheme() == "http");
+        let url = plain_url(text).filter(|url| matches!(url.scheme(), "http" | "https"));
         match url.ok_or("write a URL such as http://127.0.0.1:10080 or unix:/run/agent.sock")? {
             url if url.path() == "/" => Ok(Self::Tcp(url)),
             _ => Err("leave the path off. Each request keeps its own"),

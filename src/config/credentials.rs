@@ -49,6 +49,8 @@ impl Grant {
 pub struct Credentials {
     /// A source of credentials is configured, even if it is empty now.
     pub token_mode: bool,
+    /// One of those sources is of bearer tokens, and not of certificates.
+    pub takes_bearer: bool,
     pub grants: HashMap<TokenDigest, Grant>,
     pub peers: BTreeMap<Identity, Arc<Peer>>,
     pub agent_token: Option<Secret>,
@@ -64,12 +66,16 @@ pub struct Credentials {
 impl Credentials {
     pub(super) fn gather(settings: &Settings, variables: VariableTokens) -> Result<Self, Problem> {
         let auth = &settings.auth;
-        let token_mode = [&variables.bearer, &variables.peers, &auth.bearer_token].iter().any(|token| token.is_some())
+        let takes_certificates = settings.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
+        let has_tokens = [&variables.bearer, &variables.peers, &auth.bearer_token].iter().any(|token| token.is_some())
             || auth.bearer_token_file.is_some()
             || auth.bearer_token_sha256.is_some()
             || auth.peer_tokens_file.is_some()
-            || settings.peers.is_some();
-        let mut all = Self { token_mode, ..Self::default() };
+            || settings.jwt.is_some();
+        let token_mode = has_tokens || takes_certificates || settings.peers.is_some();
+        let names_a_peer = settings.peers.iter().flatten().any(|(identity, _)| identity.is_name());
+        let takes_bearer = has_tokens || names_a_peer || !takes_certificates;
+        let mut all = Self { token_mode, takes_bearer, ..Self::default() };
 
         for (identity, peer) in settings.peers.iter().flatten() {
             all.add_peer(identity, peer)?;
@@ -96,7 +102,9 @@ impl Credentials {
         let mut holders = all.grants.values().map(|grant| &grant.holder);
         let first = holders.next();
         // A peer whose token is withdrawn for now is still an owner.
-        all.has_one_owner = holders.all(|holder| Some(holder) == first)
+        all.has_one_owner = !takes_certificates
+            && settings.jwt.is_none()
+            && holders.all(|holder| Some(holder) == first)
             && all.peers.keys().filter(|peer| peer.is_name()).count() <= usize::from(first != Some(&Holder::Shared));
         Ok(all)
     }
@@ -110,6 +118,12 @@ impl Credentials {
         let (token, file) = (settings.token.as_ref(), settings.token_file.as_deref());
         if !identity.is_name() && (token.is_some() || file.is_some() || settings.token_sha256.is_some()) {
             return Err(Problem::at(&["peers", name], "only a named peer can have a token. Use a name with no colon"));
+        }
+        if !identity.is_name() && (settings.expires.is_some() || !settings.old_tokens.is_empty()) {
+            return Err(Problem::at(
+                &["peers", name],
+                "only a named peer's token can expire. Remove expires and old_tokens",
+            ));
         }
         let holder = Holder::Named(name.into());
         self.add_sources(&holder, &["peers", name, "token"], token, file, settings.token_sha256)?;

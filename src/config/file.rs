@@ -74,10 +74,14 @@ fn reword(message: &str) -> String {
             None => format!("unknown key{key}. Remove it, or use one of: {}", known.join(", ")),
         };
     }
+    if let Some(key) = message.strip_prefix("missing field ") {
+        return format!("this table needs {key}. Add it");
+    }
     let quotes_the_value = ["invalid type", "invalid value", "unknown variant"].iter().any(|s| message.starts_with(s));
     match message.rsplit_once(", expected ").filter(|_| quotes_the_value).map(|(_, expected)| expected) {
         Some("a nonzero u32") => "write a whole number from 1 to 4294967295, without quotes".into(),
         Some("u32") => "write a whole number from 0 to 4294967295, without quotes".into(),
+        Some("u16") => "write a whole number from 0 to 65535, without quotes".into(),
         Some("a boolean") => "write true or false, without quotes".into(),
         Some("a sequence") => "write a list, in square brackets".into(),
         Some("a string" | "path string") => "write text, in quotes".into(),

@@ -3,8 +3,11 @@
 mod addresses;
 mod credentials;
 mod file;
+mod jwt;
+mod key_files;
 mod overrides;
 pub mod redaction;
+mod restart;
 pub mod screening;
 mod secret;
 mod settings;
@@ -17,6 +20,8 @@ use std::path::PathBuf;
 
 pub use addresses::{HostName, Origin, Upstream, is_loopback, is_loopback_host};
 pub use credentials::{Credentials, Holder, Peer};
+pub use jwt::{Jwt, KeySource, ProviderUrl};
+pub use key_files::{KeyFile, KeyFiles};
 pub use overrides::{Flags, Sources};
 pub use secret::Secret;
 pub use settings::{Limits, LogFormat, LogLevel, Settings};
@@ -49,27 +54,46 @@ impl Problem {
 pub struct Config {
     pub settings: Settings,
     pub credentials: Credentials,
+    pub key_files: KeyFiles,
     pub state_dir: PathBuf,
+    /// Changed settings that a reload could not apply.
+    pub awaiting_restart: Vec<&'static str>,
 }
 
 impl Config {
     pub fn load(sources: &Sources) -> Result<Self, ConfigError> {
+        Self::read(sources, None)
+    }
+
+    /// As `load`, but it keeps what cannot change while the guard runs.
+    pub fn reload(&self, sources: &Sources) -> Result<Self, ConfigError> {
+        Self::read(sources, Some(self))
+    }
+
+    fn read(sources: &Sources, running: Option<&Self>) -> Result<Self, ConfigError> {
         let file = sources.flags.config.as_deref().map(file::SettingsFile::read).transpose()?;
         let settings = file.as_ref().map(file::SettingsFile::parse).transpose()?.unwrap_or_default();
-        Self::resolve(settings, sources).map_err(|problem| match &file {
+        Self::resolve(settings, sources, running).map_err(|problem| match &file {
             Some(file) => file.explain(problem),
             None => ConfigError(problem.message),
         })
     }
 
-    fn resolve(mut settings: Settings, sources: &Sources) -> Result<Self, Problem> {
+    fn resolve(mut settings: Settings, sources: &Sources, running: Option<&Self>) -> Result<Self, Problem> {
         let tokens = sources.apply(&mut settings)?;
+        let store_secrets = settings.store.resolve().map_err(|message| Problem::at(&["store"], message))?;
+        let mut awaiting_restart =
+            running.map(|running| restart::keep_running_values(&mut settings, &running.settings)).unwrap_or_default();
         let state_dir = settings.state_dir.clone().ok_or_else(|| {
             Problem::anywhere("there is no state directory, since HOME is not set. Give one with --state-dir")
         })?;
         let mut credentials = Credentials::gather(&settings, tokens)?;
-        credentials.secrets.extend(settings.store.resolve().map_err(|message| Problem::at(&["store"], message))?);
-        let config = Self { settings, credentials, state_dir };
+        credentials.secrets.extend(store_secrets);
+        if running.is_some_and(|running| running.credentials.token_mode) && !credentials.token_mode {
+            (credentials.token_mode, credentials.takes_bearer) = (true, true);
+            awaiting_restart.push("leaving token mode");
+        }
+        let config = Self { key_files: KeyFiles::read(&settings)?, settings, credentials, state_dir, awaiting_restart };
         config.check_together()?;
         Ok(config)
     }
@@ -83,6 +107,13 @@ impl Config {
                 let fix = "Move the agent to another port, such as 10080, and give that as the upstream";
                 return Err(Problem::at(key, format!("the upstream is the guard's own address, {address}. {fix}")));
             }
+        }
+        if let Some(jwt) = &settings.jwt {
+            jwt.key_source().map_err(|message| Problem::at(&["jwt"], message))?;
+        }
+        if settings.agent.ca_file.is_some() && !settings.upstream.is_tls() {
+            let message = "agent.ca_file is set, but the upstream is not https://. Change one of them";
+            return Err(Problem::at(&["agent", "ca_file"], message));
         }
         if settings.limits.buffered_bytes < settings.limits.body_bytes {
             let message = "limits.buffered_bytes is less than limits.body_bytes. Raise it, so that one body fits";
@@ -122,6 +153,7 @@ impl Config {
     pub fn from_toml(text: &str) -> Self {
         let flags = Flags { state_dir: Some("unused".into()), ..Flags::default() };
         let sources = Sources { flags, variables: Default::default() };
-        Self::resolve(toml::from_str(text).unwrap(), &sources).unwrap_or_else(|problem| panic!("{}", problem.message))
+        Self::resolve(toml::from_str(text).unwrap(), &sources, None)
+            .unwrap_or_else(|problem| panic!("{}", problem.message))
     }
 }

@@ -21,7 +21,7 @@ pub struct Flags {
     /// Where callers connect; repeat it for more addresses [default: 127.0.0.1:9900]
     #[arg(long, value_name = "ADDR")]
     pub listen: Vec<String>,
-    /// The agent, as http://HOST:PORT or unix:PATH [default: http://127.0.0.1:10080]
+    /// The agent, as http://HOST:PORT, https://HOST:PORT or unix:PATH [default: http://127.0.0.1:10080]
     #[arg(long, value_name = "URL")]
     pub upstream: Option<String>,
     /// Where metrics and probes are served [default: 127.0.0.1:9901]

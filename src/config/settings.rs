@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Secret;
 use super::addresses::{Address, ExtraRoute, HostName, Listen, Network, Origin, PublicUrl, Upstream};
+use super::jwt::Jwt;
 use super::redaction::Redaction;
 use super::screening::Screening;
 use super::store::StoreSettings;
@@ -34,7 +35,7 @@ macro_rules! table {
     };
 }
 
-const fn count(default: u32) -> NonZeroU32 {
+pub(super) const fn count(default: u32) -> NonZeroU32 {
     NonZeroU32::new(default).expect("no default limit is 0")
 }
 
@@ -57,6 +58,8 @@ table!(Settings {
     auth: Auth = Auth::default(),
     /// Even an empty table means token mode.
     peers: Option<BTreeMap<Identity, PeerSettings>> = None,
+    tls: Option<Tls> = None,
+    jwt: Option<Jwt> = None,
     agent: Agent = Agent::default(),
     limits: Limits = Limits::default(),
     routes: Routes = Routes::default(),
@@ -110,7 +113,16 @@ pub struct OldToken {
     pub expires: Expiry,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    pub client_ca: Option<PathBuf>,
+}
+
 table!(Agent {
+    ca_file: Option<PathBuf> = None,
     token: Option<Secret> = None,
     token_file: Option<PathBuf> = None,
     timeout_seconds: NonZeroU32 = count(330),
@@ -196,9 +208,16 @@ impl Settings {
             &mut self.auth.bearer_token_file,
             &mut self.auth.peer_tokens_file,
             &mut self.agent.token_file,
+            &mut self.agent.ca_file,
             &mut self.metrics.token_file,
         ];
-        for path in peers.flat_map(|peer| [&mut peer.token_file, &mut peer.agent_token_file]).chain(paths).flatten() {
+        let of_peers = peers.flat_map(|peer| [&mut peer.token_file, &mut peer.agent_token_file]);
+        let of_jwt = self.jwt.iter_mut().flat_map(|jwt| [&mut jwt.jwks_file, &mut jwt.ca_file]);
+        let of_tls = self
+            .tls
+            .iter_mut()
+            .flat_map(|tls| [&mut tls.certificate, &mut tls.key].into_iter().chain(&mut tls.client_ca));
+        for path in of_peers.chain(of_jwt).chain(paths).flatten().chain(of_tls) {
             *path = directory.join(path.to_string_lossy().trim());
         }
     }
@@ -247,6 +266,6 @@ fn safe_depth<'de, D: Deserializer<'de>>(deserializer: D) -> Result<NonZeroU32, 
     (depth.get() <= 256).then_some(depth).ok_or_else(|| D::Error::custom("write 256 or less"))
 }
 
-fn trimmed<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+pub(super) fn trimmed<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     Ok(Vec::<String>::deserialize(deserializer)?.iter().map(|text| text.trim().to_owned()).collect())
 }

@@ -110,11 +110,21 @@ impl fmt::Display for Allowed {
     }
 }
 
-/// A peer's name, or `ip:<address>`. A name has no colon, so it cannot pass for another kind.
+/// A peer's name, `ip:<address>`, `jwt:<claim>` or `cert:<name>`; `*` stands for a whole kind. A name has no colon, so it cannot pass for another kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Identity(pub String);
 
 impl Identity {
+    pub const ADDRESS: &str = "ip:";
+    pub const JWT: &str = "jwt:";
+    pub const CERTIFICATE: &str = "cert:";
+
+    /// A name from a provider or a CA. It goes into a header and into logs, and must not pass for the wildcard.
+    pub fn vouched(kind: &str, name: &str) -> Option<Self> {
+        let is_plain = name == name.trim() && name != "*" && !name.contains(char::is_control);
+        (is_plain && (1..=256).contains(&name.len())).then(|| Self(format!("{kind}{name}")))
+    }
+
     pub fn is_name(&self) -> bool {
         !self.0.contains(':')
     }
@@ -130,7 +140,15 @@ impl FromStr for Identity {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if let Some(address) = text.strip_prefix("ip:") {
+        if matches!(text.strip_suffix('*'), Some(Self::ADDRESS | Self::JWT | Self::CERTIFICATE)) {
+            return Ok(Self(text.to_owned()));
+        }
+        for kind in [Self::JWT, Self::CERTIFICATE] {
+            if let Some(name) = text.strip_prefix(kind) {
+                return Self::vouched(kind, name.trim()).ok_or("write a name, or *, after jwt: or cert:");
+            }
+        }
+        if let Some(address) = text.strip_prefix(Self::ADDRESS) {
             let address = parse_ip(address).ok_or("write one IP address after ip:")?;
             return Ok(Self(format!("ip:{}", address.to_canonical())));
         }

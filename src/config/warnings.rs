@@ -1,6 +1,6 @@
 //! Settings that work, but probably not as the operator means.
 
-use super::{Config, Holder, is_loopback, is_loopback_host};
+use super::{Config, Holder, Identity, Upstream, is_loopback, is_loopback_host};
 
 impl Config {
     pub fn warnings(&self) -> Vec<String> {
@@ -30,10 +30,38 @@ impl Config {
         if !credentials.token_mode && settings.auth.trusted_peers.is_some() {
             warnings.push("the trusted list plays no part without tokens. Set A2A_PEER_TOKENS".to_owned());
         }
+        if self.takes_tokens_in_the_clear() {
+            warnings.push(
+                "tokens cross the network in plain text. Set up [tls], or list the proxy that ends TLS in trusted_proxies"
+                    .to_owned(),
+            );
+        }
+        if self.sends_tokens_in_the_clear() {
+            warnings.push("the agent's token crosses the network in plain text. Use an https:// upstream".to_owned());
+        }
+        if !self.awaiting_restart.is_empty() {
+            warnings.push(format!(
+                "these changes need a restart, and do not apply yet: {}",
+                self.awaiting_restart.join(", ")
+            ));
+        }
         for reason in self.observed_doors() {
             warnings.push(format!("the door {reason} is only observed: web pages get through. Remove it from observe"));
         }
         warnings
+    }
+
+    fn takes_tokens_in_the_clear(&self) -> bool {
+        let settings = &self.settings;
+        let is_wide = settings.listen.iter().any(|address| !is_loopback(address.ip()));
+        is_wide && settings.tls.is_none() && settings.trusted_proxies.is_empty()
+    }
+
+    fn sends_tokens_in_the_clear(&self) -> bool {
+        let (upstream, credentials) = (&self.settings.upstream, &self.credentials);
+        let has_token =
+            credentials.agent_token.is_some() || credentials.peers.values().any(|peer| peer.agent_token.is_some());
+        has_token && matches!(upstream, Upstream::Tcp(_)) && !upstream.is_tls() && upstream.loopback_address().is_none()
     }
 
     pub fn observed_doors(&self) -> impl Iterator<Item = &'static str> {
@@ -52,10 +80,14 @@ impl Config {
         let has_shared_token = credentials.grants.values().any(|grant| grant.holder == Holder::Shared);
         let trusts_someone = match &auth.trusted_peers {
             Some(list) => list.iter().any(|peer| {
-                if peer.0.starts_with("ip:") {
+                if peer.0.starts_with(Identity::ADDRESS) {
                     has_shared_token
+                } else if peer.0.starts_with(Identity::JWT) {
+                    self.settings.jwt.is_some()
+                } else if peer.0.starts_with(Identity::CERTIFICATE) {
+                    self.key_files.client_ca.is_some()
                 } else {
-                    !peer.is_name() || credentials.peers.contains_key(peer)
+                    credentials.peers.contains_key(peer)
                 }
             }),
             None => self.settings.listen.iter().all(|address| is_loopback(address.ip())),

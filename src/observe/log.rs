@@ -12,6 +12,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::{Layer, fmt};
 
 use super::bucket::{Bucket, Rate};
+use super::journal::Journal;
 use crate::config::{LogFormat, LogLevel, Settings};
 
 const LINES_PER_TOPIC: Rate = Rate { burst: 20, then_every: Duration::from_secs(5) };
@@ -25,7 +26,10 @@ pub fn init(settings: &Settings) {
     };
     let lines = fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
     let lines = match settings.log.format {
-        LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
+        LogFormat::Text => match Journal::behind_stderr() {
+            Some(journal) => journal.boxed(),
+            None => lines.with_ansi(io::stderr().is_terminal()).boxed(),
+        },
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     // Only the guard's own lines: pingora's can quote a request, token included.

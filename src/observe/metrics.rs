@@ -29,7 +29,14 @@ pub struct Metrics {
     pub open_streams: IntGauge,
     pub buffered_bytes: IntGauge,
     pub bypass_open: IntGauge,
+    pub reload_failed: IntGauge,
+    pub store_up: IntGauge,
+    pub jwks_fetch_failures: IntCounter,
+    restart_needed: IntGauge,
     token_mode: IntGauge,
+    token_expiry: IntGaugeVec,
+    /// It has no labels. As a family, it can be left out when there is no certificate.
+    certificate_expiry: IntGaugeVec,
 }
 
 fn register<C: Collector + Clone + 'static>(
@@ -48,15 +55,16 @@ impl Metrics {
         let opts = |name: &str, help: &str| Opts::new(name, help).namespace("a2a_guard");
         let counters = |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(opts(name, help), labels));
         let gauge = |name, help| register(&registry, IntGauge::with_opts(opts(name, help)));
+        let counter = |name, help| register(&registry, IntCounter::with_opts(opts(name, help)));
+        let gauges = |name, help, labels: &[&str]| register(&registry, IntGaugeVec::new(opts(name, help), labels));
         let buckets = |name, help, bounds: &[f64]| HistogramOpts::from(opts(name, help)).buckets(bounds.to_vec());
 
-        let build = register(&registry, IntGaugeVec::new(opts("build_info", "The running release."), &["version"]))?;
+        let build = gauges("build_info", "The running release.", &["version"])?;
         build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
         let duration =
             buckets("request_duration_seconds", "From a request's head to its reply's end.", &DURATION_BUCKETS);
         let overhead =
             buckets("overhead_seconds", "A request's time spent waiting for neither side.", &OVERHEAD_BUCKETS);
-        let lost = opts("audit_records_lost_total", "Audit records that could not be written.");
         let metrics = Self {
             refusals: counters("refusals_total", "Refused requests.", &["reason"])?,
             observed: counters("observed_total", "Refusals that were only observed.", &["reason"])?,
@@ -70,7 +78,20 @@ impl Metrics {
             upstream_errors: counters("upstream_errors_total", "Calls that the agent failed.", &["kind"])?,
             redactions: counters("redactions_total", "Secrets masked in replies.", &["rule"])?,
             screening_matches: counters("screening_matches_total", "Calls that a screening rule matched.", &["rule"])?,
-            audit_records_lost: register(&registry, IntCounter::with_opts(lost))?,
+            audit_records_lost: counter("audit_records_lost_total", "Audit records that could not be written.")?,
+            jwks_fetch_failures: counter(
+                "jwks_fetch_failures_total",
+                "Failed fetches of the identity provider's keys.",
+            )?,
+            store_up: gauge("store_up", "1 if the store answers.")?,
+            reload_failed: gauge("reload_failed", "1 if the last reload failed.")?,
+            restart_needed: gauge("restart_needed", "1 if changed settings wait for a restart.")?,
+            token_expiry: gauges("token_expiry_timestamp_seconds", "When a peer's token expires.", &["peer", "token"])?,
+            certificate_expiry: gauges(
+                "tls_certificate_expiry_timestamp_seconds",
+                "When the listener's certificate expires.",
+                &[],
+            )?,
             open_connections: gauge("open_connections", "Callers' open connections.")?,
             open_streams: gauge("open_streams", "Open event streams.")?,
             buffered_bytes: gauge("buffered_bytes", "Bytes of requests and replies held in memory.")?,
@@ -94,6 +115,20 @@ impl Metrics {
     /// Sets the series that depend on the settings.
     pub fn describe(&self, policy: &Policy) {
         self.token_mode.set(policy.config.credentials.token_mode.into());
+        self.restart_needed.set((!policy.config.awaiting_restart.is_empty()).into());
+        self.certificate_expiry.reset();
+        if let Some(tls) = &policy.tls {
+            self.certificate_expiry.with_label_values::<&str>(&[]).set(tls.expires.as_second());
+        }
+        self.token_expiry.reset();
+        for (name, peer) in &policy.config.credentials.peers {
+            let old = peer.settings.old_tokens.iter().map(|old| old.expires.0).max();
+            for (token, expires) in [("current", peer.settings.expires.map(|time| time.0)), ("old", old)] {
+                if let Some(expires) = expires {
+                    self.token_expiry.with_label_values(&[&name.0, token]).set(expires.as_second());
+                }
+            }
+        }
         for rule in policy.redactor.rule_ids() {
             self.redactions.with_label_values(&[&**rule]);
         }

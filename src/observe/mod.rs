@@ -2,6 +2,7 @@
 
 pub mod audit;
 mod bucket;
+mod journal;
 pub mod log;
 mod metrics;
 mod outcome;

@@ -50,6 +50,8 @@ impl Serialize for RequestId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AgentFault {
     Connect,
+    /// With what the operator can do.
+    Tls(&'static str),
     Timeout,
     Broken,
     Unreadable,
@@ -57,13 +59,17 @@ pub enum AgentFault {
 }
 
 impl AgentFault {
-    pub const ALL: [Self; 5] = [Self::Connect, Self::Timeout, Self::Broken, Self::Unreadable, Self::TooLarge];
+    pub const ALL: [Self; 6] =
+        [Self::Connect, Self::Tls(""), Self::Timeout, Self::Broken, Self::Unreadable, Self::TooLarge];
 
     /// The label, what the caller is told, and what the operator can do.
     fn describe(self) -> (&'static str, &'static str, &'static str) {
         match self {
             Self::Connect => {
                 ("connect", "The agent is not reachable. Try again later.", "start the agent, or correct upstream")
+            }
+            Self::Tls(advice) => {
+                ("tls", "The guard cannot secure its connection to the agent. Tell the operator.", advice)
             }
             Self::Timeout => ("timeout", "The agent was silent for too long.", "raise agent.timeout_seconds"),
             Self::Broken => {

@@ -12,7 +12,7 @@ use super::budget::Charge;
 use super::exchange::Exchange;
 use super::open_calls::OpenCall;
 use super::{Seat, ledger};
-use crate::check::{self, Admitted, Allowance, Entry, Head, Identified, Limited, Throttle};
+use crate::check::{self, Admitted, Allowance, Head, Identified, Limited, Throttle};
 use crate::observe::Verdict;
 use crate::refusal::{Reason, Refusal};
 use crate::store::Meter;
@@ -54,9 +54,14 @@ impl<'x> Exchange<'x> {
             own_via: self.proxy.via.to_str().unwrap_or_default(),
         };
         let (store, findings) = (&self.proxy.store, &mut self.outcome.findings);
-        let Entry::Visitor(visitor) = check::enter(&head, self.policy, Timestamp::now(), findings)? else {
-            return Ok(None);
-        };
+        let mut enter = || check::enter(&head, self.policy, Timestamp::now(), findings);
+        let mut entry = enter()?;
+        if entry.as_ref().is_some_and(|visitor| visitor.lacks_key())
+            && Box::pin(self.proxy.provider.await_newer_keys()).await
+        {
+            entry = enter()?;
+        }
+        let Some(visitor) = entry else { return Ok(None) };
         let limit = self.policy.limits().wrong_tokens_per_minute.get();
         let address = || check::group(findings.address).to_string();
         let throttle = match visitor.throttle() {

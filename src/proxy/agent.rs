@@ -1,5 +1,6 @@
 //! Connections to the agent. A request is sent once, whatever becomes of it.
 
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
@@ -14,10 +15,13 @@ use pingora_http::{RequestHeader, ResponseHeader};
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use url::Url;
 
 use super::wire::Wire;
-use crate::config::Upstream;
+use crate::config::{Config, KeyFile, Upstream};
 use crate::observe::AgentFault;
+use crate::tls;
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 /// The caller's own deadline bounds a write to the agent.
@@ -30,6 +34,7 @@ const LARGEST_FETCH: usize = 4 << 20;
 
 pub struct Agent {
     upstream: Upstream,
+    tls: Option<TlsConnector>,
     /// Newest last.
     idle: Mutex<Vec<(Instant, Stream)>>,
 }
@@ -40,8 +45,28 @@ fn is_quiet(stream: &mut Stream) -> bool {
 }
 
 impl Agent {
+    pub fn to_upstream(config: &Config) -> Result<Self, String> {
+        match &config.settings.upstream {
+            Upstream::Tcp(url) => Self::to_url(url, config.key_files.agent_ca.as_ref()),
+            upstream => Ok(Self::new(upstream.clone())),
+        }
+    }
+
+    /// If the guard serves TLS, it is known by its certificate, since that need not name this address.
+    pub fn to_own_listener(address: SocketAddr, config: &Config) -> Result<Self, String> {
+        let tls = config.key_files.certificate.as_ref().map(tls::pinning).transpose()?;
+        Ok(Self { tls, ..Self::new(format!("http://{address}").parse()?) })
+    }
+
+    /// An https server's CA must be in `ca`, or else among the system's.
+    pub fn to_url(url: &Url, ca: Option<&KeyFile>) -> Result<Self, String> {
+        let upstream = Upstream::Tcp(url.clone());
+        Ok(Self { tls: upstream.is_tls().then(|| tls::trusting(ca)).transpose()?, ..Self::new(upstream) })
+    }
+
+    /// For a server without TLS.
     pub fn new(upstream: Upstream) -> Self {
-        Self { upstream, idle: Mutex::default() }
+        Self { upstream, tls: None, idle: Mutex::default() }
     }
 
     pub async fn is_reachable(&self) -> bool {
@@ -49,18 +74,23 @@ impl Agent {
     }
 
     async fn connect(&self) -> Result<Stream, AgentFault> {
+        let unreachable = |_| AgentFault::Connect;
         let connecting = async {
-            Ok::<_, std::io::Error>(match &self.upstream {
-                Upstream::Unix(path) => Wire::stream(UnixStream::connect(path).await?, SEND_TIME),
-                Upstream::Tcp(url) => {
-                    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-                    let socket = TcpStream::connect((host, url.port_or_known_default().unwrap_or_default())).await?;
-                    socket.set_nodelay(true)?;
-                    Wire::stream(socket, SEND_TIME)
+            let url = match &self.upstream {
+                Upstream::Unix(path) => {
+                    return Ok(Wire::stream(UnixStream::connect(path).await.map_err(unreachable)?, SEND_TIME));
                 }
-            })
+                Upstream::Tcp(url) => url,
+            };
+            let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+            let socket = TcpStream::connect((host, url.port_or_known_default().unwrap_or_default())).await;
+            let socket = socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket)).map_err(unreachable)?;
+            let Some(connector) = &self.tls else { return Ok(Wire::stream(socket, SEND_TIME)) };
+            let name = host.to_owned().try_into().map_err(|_| AgentFault::Tls("use a DNS name or an IP address"))?;
+            let stream = Box::pin(connector.connect(name, socket)).await;
+            Ok(Wire::stream(stream.map_err(|error| AgentFault::Tls(tls::advice(&error)))?, SEND_TIME))
         };
-        timeout(CONNECT_TIME, connecting).await.ok().and_then(Result::ok).ok_or(AgentFault::Connect)
+        timeout(CONNECT_TIME, connecting).await.unwrap_or(Err(AgentFault::Connect))
     }
 
     fn take_idle(&self) -> Option<Stream> {

@@ -6,12 +6,13 @@ use std::time::Duration;
 use bytes::BytesMut;
 use pingora_core::protocols::Stream;
 use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
 use tokio::select;
 use tokio::time::{Instant, sleep_until};
 
 use super::downstream::Downstream;
 use super::exchange::Exchange;
-use super::wire::{Transport, Wire};
+use super::wire::Wire;
 use super::{Proxy, Seat};
 use crate::check::Remote;
 use crate::observe::{Raised, Verdict};
@@ -22,9 +23,14 @@ const FIRST_READ_BYTES: usize = 2048;
 const LAST_CALL: Duration = Duration::from_millis(250);
 
 impl Proxy {
-    pub async fn serve(self: Arc<Self>, transport: impl Transport, remote: Remote, mut seat: Seat, accepted: Instant) {
+    pub async fn serve(self: Arc<Self>, socket: TcpStream, mut remote: Remote, mut seat: Seat, accepted: Instant) {
         let _open = Raised::new(&self.observer.metrics.open_connections);
-        let stream = Wire::stream(transport, self.current_policy().limits().send_time());
+        let acceptor = self.policy.borrow().tls.as_ref().map(|tls| tls.acceptor.clone());
+        let stream = match acceptor {
+            Some(acceptor) => Box::pin(self.shake_hands(socket, acceptor, &mut remote, &seat, accepted)).await,
+            None => Some(Wire::stream(socket, self.current_policy().limits().send_time())),
+        };
+        let Some(stream) = stream else { return };
         select! {
             biased;
             () = seat.gone() => {}

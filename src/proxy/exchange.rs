@@ -139,7 +139,7 @@ impl<'x> Exchange<'x> {
     pub async fn await_agent<T>(&mut self, work: impl Future<Output = Result<T, AgentFault>>) -> Result<T, Verdict> {
         let caller = self.outcome.findings.caller.as_ref();
         let recheck = |policies: &mut watch::Receiver<Arc<Policy>>| {
-            caller.map_or(Ok(()), |caller| caller.recheck(&policies.borrow_and_update().config, Timestamp::now()))
+            caller.map_or(Ok(()), |caller| caller.recheck(&policies.borrow_and_update().clone(), Timestamp::now()))
         };
         // An agent that always has more to say would never let the `select!` get this far.
         if self.later_policies.has_changed().unwrap_or(false) {

@@ -23,6 +23,11 @@ pub async fn authorize(
         let holders = store.claim(&[(Key::context_owner(context), owner.clone())]).await?;
         authorized.claimed(holders.first())?;
     }
+    // The agent must not do work whose result cannot be recorded. An empty lookup fails while the store is down.
+    let records_reply = policy.config.checks_ownership() || policy.limits().turns_per_context.is_some();
+    if keys.is_empty() && records_reply && authorized.message().is_some() {
+        store.lookup(&[]).await?;
+    }
     let has_turn = match authorized.message().zip(policy.limits().turns_per_context) {
         Some((names, limit)) => take_turn(store, names, limit.get()).await?,
         None => true,

@@ -6,9 +6,11 @@ mod budget;
 mod connection;
 mod downstream;
 mod exchange;
+mod handshake;
 mod ledger;
 mod open_calls;
 pub mod plain;
+mod provider;
 mod reply;
 mod seats;
 mod stream;
@@ -22,6 +24,7 @@ pub use agent::Agent;
 use budget::Budget;
 use http::HeaderValue;
 use open_calls::OpenCalls;
+use provider::Provider;
 pub use seats::{Seat, Seats};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -40,6 +43,7 @@ pub struct Proxy {
     pub draining: CancellationToken,
     /// The grace period is over.
     pub stopped: CancellationToken,
+    provider: Provider,
     budget: Budget,
     open_calls: OpenCalls,
     /// Tells this guard's own requests from those of another guard in front of it.
@@ -48,9 +52,10 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn new(policy: Policy, store: Box<dyn Store>, observer: Observer) -> Self {
-        Self {
-            agent: Agent::new(policy.config.settings.upstream.clone()),
+    pub fn new(policy: Policy, store: Box<dyn Store>, observer: Observer) -> Result<Self, String> {
+        Ok(Self {
+            agent: Agent::to_upstream(&policy.config)?,
+            provider: Provider::new(),
             budget: Budget::new(observer.metrics.buffered_bytes.clone()),
             policy: watch::Sender::new(Arc::new(policy)),
             store,
@@ -60,7 +65,7 @@ impl Proxy {
             open_calls: OpenCalls::default(),
             via: format!("1.1 a2a-guard-{:016x}", fastrand::u64(..)).try_into().expect("this is plain ASCII"),
             warned_of_signatures: AtomicBool::new(false),
-        }
+        })
     }
 
     pub fn current_policy(&self) -> Arc<Policy> {

@@ -1,12 +1,11 @@
 //! Makes the agent's card lead to the guard, and say what the guard requires.
 
+use super::card_security;
 use super::front::Front;
 use crate::a2a::card::{self, INTERFACE_LISTS};
-use crate::a2a::json::{self, Document, Edits, Members, Value, quote};
+use crate::a2a::json::{self, Document, Edits, Members, Value};
 use crate::a2a::reply;
 use crate::config::Config;
-
-const SCHEME_NAME: &str = "bearerAuth";
 
 pub struct Rewritten {
     pub text: String,
@@ -23,7 +22,7 @@ pub fn rewrite(reply: &[u8], was_redacted: bool, mut front: Front, config: &Conf
     let mut members = Members::of(Some(card));
     drop_other_bindings(card, &mut members);
     if config.credentials.token_mode {
-        require_bearer(card, &mut members);
+        card_security::require_credentials(card, &mut members, config);
     }
     if !config.can_allow_a_webhook() {
         withdraw_push(card, &mut members);
@@ -93,81 +92,6 @@ fn withdraw_push(card: Value<'_>, members: &mut Members) {
         let mut capabilities = Members::of(capabilities);
         capabilities.set("pushNotifications", "false".into());
         members.set("capabilities", capabilities.to_json());
-    }
-}
-
-fn require_bearer(card: Value<'_>, members: &mut Members) {
-    let (v1, v03) = (card::has_v1_shape(card), card::has_v03_shape(card));
-    let schemes = card.field("securitySchemes");
-    let declared = || schemes.into_iter().flat_map(Value::members);
-    let bearer = match declared().find(|(_, scheme)| card::is_bearer(*scheme)) {
-        Some((name, _)) => name.into_owned(),
-        None => {
-            let shapes =
-                [(v1, r#""httpAuthSecurityScheme":{"scheme":"bearer"}"#), (v03, r#""type":"http","scheme":"bearer""#)];
-            let shapes: Vec<&str> =
-                shapes.into_iter().filter_map(|(present, shape)| present.then_some(shape)).collect();
-            let mut schemes = Members::of(schemes);
-            schemes.set(SCHEME_NAME, format!("{{{}}}", shapes.join(",")));
-            members.set("securitySchemes", schemes.to_json());
-            SCHEME_NAME.to_owned()
-        }
-    };
-    let passing = declared().filter(|(_, scheme)| card::passes_the_guard(*scheme)).map(|(name, _)| name.into_owned());
-    let requirement = Requirement { bearer, passing: passing.collect() };
-
-    for (field, present) in [("securityRequirements", v1), ("security", v03)] {
-        if present {
-            requirement.impose(field, card.field(field), members);
-        }
-    }
-    let mut changed = false;
-    let skills = card.field("skills").into_iter().flat_map(Value::items).map(|skill| {
-        let mut members = Members::of(Some(skill));
-        for field in ["securityRequirements", "security"] {
-            if let Some(own) = skill.field(field).filter(|own| own.items().next().is_some()) {
-                requirement.impose(field, Some(own), &mut members);
-            }
-        }
-        changed |= members.changed();
-        if members.changed() { members.to_json() } else { skill.raw().to_owned() }
-    });
-    let skills = json::array(skills);
-    if changed {
-        members.set("skills", skills);
-    }
-}
-
-/// Every way in needs the guard's token, and may also need a key that the agent checks.
-struct Requirement {
-    bearer: String,
-    passing: Vec<String>,
-}
-
-impl Requirement {
-    fn impose(&self, field: &str, alternatives: Option<Value<'_>>, holder: &mut Members) {
-        let is_v1 = field == "securityRequirements";
-        let mut all: Vec<Option<Value<'_>>> = alternatives.into_iter().flat_map(Value::items).map(Some).collect();
-        if all.is_empty() {
-            all.push(None);
-        }
-        let (mut ways, mut changed) = (Vec::new(), false);
-        for alternative in all {
-            let schemes = if is_v1 { alternative.and_then(|way| way.field("schemes")) } else { alternative };
-            let mut names = Members::of(schemes);
-            names.remove_if(|name| name != self.bearer && !self.passing.iter().any(|passing| passing == name));
-            if schemes.and_then(|schemes| schemes.get(&self.bearer)).is_none() {
-                names.set(&self.bearer, if is_v1 { r#"{"list":[]}"# } else { "[]" }.into());
-            }
-            changed |= names.changed();
-            let way = if is_v1 { format!("{{{}:{}}}", quote("schemes"), names.to_json()) } else { names.to_json() };
-            if !ways.contains(&way) {
-                ways.push(way);
-            }
-        }
-        if changed {
-            holder.set(field, json::array(ways));
-        }
     }
 }
 

@@ -26,7 +26,11 @@ fn web_url(text: &str) -> Option<Url> {
 
 impl Front {
     pub fn new(base: String, upstream: &Upstream) -> Self {
-        Self { base, own: Url::parse(&format!("http://{}", upstream.authority())).into_iter().collect() }
+        let own = match upstream {
+            Upstream::Tcp(url) => Some(url.clone()),
+            Upstream::Unix(_) => web_url(&format!("http://{}", upstream.authority())),
+        };
+        Self { base, own: own.into_iter().collect() }
     }
 
     /// An agent that was moved may still give its old address, or the machine's name. An outside

@@ -12,7 +12,7 @@ use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 
 use crate::check::Remote;
-use crate::config::{Limits, is_loopback};
+use crate::config::Limits;
 use crate::proxy::{Proxy, Seats};
 
 const BACKLOG: i32 = 4096;
@@ -35,6 +35,11 @@ pub fn bind(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr)
         }
         _ => format!("cannot listen on {address}: {error}. Give another address with {flag}"),
     })
+}
+
+pub fn adopt((listener, address): (std::net::TcpListener, SocketAddr)) -> Result<(TcpListener, SocketAddr), String> {
+    let listener = TcpListener::from_std(listener);
+    Ok((listener.map_err(|error| format!("cannot use the inherited socket on {address}: {error}"))?, address))
 }
 
 /// What all listeners share.
@@ -77,8 +82,7 @@ impl Door {
             };
             let _ = socket.set_nodelay(true);
             let local = socket.local_addr().unwrap_or(bound);
-            let remote =
-                Remote { address: peer.ip().to_canonical(), local, listener_is_loopback: is_loopback(bound.ip()) };
+            let remote = Remote::new(peer.ip(), local, bound.ip());
             let limit = self.most_connections.min(proxy.current_policy().limits().connections.get() as usize);
             tokio::spawn(proxy.clone().serve(socket, remote, self.seats.take(limit), Instant::now()));
             // The new connection, and one that it evicted, get their turn before the next is accepted.

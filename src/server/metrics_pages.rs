@@ -62,6 +62,8 @@ impl MetricsPages {
             Some("the guard is stopping")
         } else if proxy.store.ping().await.is_err() {
             Some("the store does not answer")
+        } else if proxy.current_policy().jwt.as_ref().is_some_and(|jwt| jwt.keys().is_none()) {
+            Some("the identity provider's keys have not been fetched")
         } else if !proxy.agent.is_reachable().await {
             Some("the agent is not reachable")
         } else {

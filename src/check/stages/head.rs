@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::Allowance;
 use crate::a2a::Operation;
 use crate::a2a::route::{self, Route};
-use crate::check::identity::Credential;
+use crate::check::credential::Credential;
 use crate::check::media_type::MediaType;
 use crate::check::{Caller, Findings, Policy, Remote, Throttle, address, browser, framing, group, host};
 use crate::config::Settings;
@@ -25,12 +25,6 @@ pub struct Head<'h> {
     pub own_via: &'h str,
 }
 
-pub enum Entry<'h> {
-    /// From an allowed origin. The guard answers it.
-    Preflight,
-    Visitor(Visitor<'h>),
-}
-
 /// A request that has passed the doors.
 pub struct Visitor<'h> {
     head: &'h Head<'h>,
@@ -40,17 +34,21 @@ pub struct Visitor<'h> {
     credential: Credential,
 }
 
+/// `None` for a preflight from an allowed origin, which the guard answers.
 pub fn enter<'h>(
     head: &'h Head<'h>,
     policy: &Policy,
     now: Timestamp,
     findings: &mut Findings,
-) -> Result<Entry<'h>, Refusal> {
+) -> Result<Option<Visitor<'h>>, Refusal> {
     let (config, headers) = (&policy.config, head.headers);
     findings.address = address::client(headers, head.remote, &config.settings);
     let target = agent_target(framing::check(head)?, &config.settings);
     let route = read_route(head.method, path_of(&target), &config.settings)?;
     (findings.envelope.dialect, findings.envelope.operation) = (route.dialect(), route.operation());
+    if policy.tls.is_some() && !head.remote.is_tls {
+        return Err(Refusal::malformed("This port speaks TLS. Use https://.").fixed_by("the caller must use https://"));
+    }
     framing::check_loop(headers, head.own_via)?;
 
     if config.doors_apply() {
@@ -60,20 +58,19 @@ pub fn enter<'h>(
     }
     findings.origin = browser::allowed_origin(headers, &config.settings);
     if findings.origin.is_some() && browser::is_preflight(head.method, headers) {
-        return Ok(Entry::Preflight);
+        return Ok(None);
     }
     let media_type = MediaType::of(headers);
     if config.doors_apply() {
         pass_browser_door(head, &route, &media_type, policy, findings)?;
     }
 
-    let is_near = head.remote.listener_is_loopback && findings.address.is_loopback();
     let credential = match route.operation() {
         // Everyone gets the same card, so a token is neither judged nor counted.
         Some(Operation::Card) if config.credentials.token_mode => Credential::Missing,
-        _ => Credential::read(headers, findings.address, is_near, config, now),
+        _ => Credential::read(head, findings.address, policy, now),
     };
-    Ok(Entry::Visitor(Visitor { head, target, route, media_type, credential }))
+    Ok(Some(Visitor { head, target, route, media_type, credential }))
 }
 
 pub(super) fn path_of(target: &str) -> &str {
@@ -133,6 +130,11 @@ fn pass_browser_door(
 }
 
 impl Visitor<'_> {
+    /// Whether its JWT names a key that the provider may have added.
+    pub fn lacks_key(&self) -> bool {
+        self.credential.lacks_key()
+    }
+
     pub fn throttle(&self) -> Throttle {
         self.credential.throttle()
     }

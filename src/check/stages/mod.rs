@@ -4,7 +4,7 @@ mod body;
 mod head;
 
 pub use body::{Admitted, Call};
-pub use head::{Entry, Head, Identified, Limited, enter};
+pub use head::{Head, Identified, Limited, enter};
 
 use crate::refusal::{Reason, Refusal};
 

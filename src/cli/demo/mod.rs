@@ -54,7 +54,7 @@ pub fn demo(flags: DemoFlags) -> Result<(), Failure> {
         sources.flags.upstream = Some(format!("http://{agent_address}"));
         let policy = load(&sources)?;
         let (mut settings, audit_log) = (policy.config.settings.clone(), policy.config.state_dir.join("audit.jsonl"));
-        let server = Server::start(policy).map_err(Failure::Runtime)?;
+        let server = Server::start(policy, sources, Vec::new()).map_err(Failure::Runtime)?;
 
         let tour =
             tour::tour(server.addresses[0], agent_address, server.metrics_address).await.map_err(Failure::Runtime)?;

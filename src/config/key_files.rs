@@ -1,0 +1,43 @@
+//! The certificates and keys that the settings name. They are read with the settings, and parsed by their users.
+
+use std::path::PathBuf;
+
+use super::file::read_text;
+use super::{Problem, Secret, Settings};
+
+#[derive(Debug)]
+pub struct KeyFile {
+    /// The setting and the path, for messages.
+    pub name: String,
+    pub text: Secret,
+}
+
+#[derive(Debug)]
+pub struct KeyFiles {
+    pub certificate: Option<KeyFile>,
+    pub key: Option<KeyFile>,
+    pub client_ca: Option<KeyFile>,
+    pub agent_ca: Option<KeyFile>,
+    pub provider_ca: Option<KeyFile>,
+    pub jwks: Option<KeyFile>,
+}
+
+impl KeyFiles {
+    pub(super) fn read(settings: &Settings) -> Result<Self, Problem> {
+        let read = |key: [&str; 2], path: Option<&PathBuf>| {
+            let Some(path) = path else { return Ok(None) };
+            let setting = key.join(".");
+            let text = read_text(path).map_err(|error| Problem::at(&key, format!("{setting}: {error}")))?;
+            Ok(Some(KeyFile { name: format!("{setting} ({})", path.display()), text: Secret::new(&text) }))
+        };
+        let (tls, jwt) = (settings.tls.as_ref(), settings.jwt.as_ref());
+        Ok(Self {
+            certificate: read(["tls", "certificate"], tls.map(|tls| &tls.certificate))?,
+            key: read(["tls", "key"], tls.map(|tls| &tls.key))?,
+            client_ca: read(["tls", "client_ca"], tls.and_then(|tls| tls.client_ca.as_ref()))?,
+            agent_ca: read(["agent", "ca_file"], settings.agent.ca_file.as_ref())?,
+            provider_ca: read(["jwt", "ca_file"], jwt.and_then(|jwt| jwt.ca_file.as_ref()))?,
+            jwks: read(["jwt", "jwks_file"], jwt.and_then(|jwt| jwt.jwks_file.as_ref()))?,
+        })
+    }
+}

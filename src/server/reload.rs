@@ -1,0 +1,37 @@
+//! SIGHUP swaps in new settings. Bad ones leave the old in place.
+
+use std::sync::Arc;
+
+use tokio::signal::unix::Signal;
+
+use crate::check::Policy;
+use crate::config::Sources;
+use crate::proxy::Proxy;
+
+pub async fn on_signal(mut hangups: Signal, sources: Sources, proxy: Arc<Proxy>) {
+    while hangups.recv().await.is_some() {
+        let (sources, proxy) = (sources.clone(), proxy.clone());
+        // Reading files and compiling rules would hold up requests.
+        let _ = tokio::task::spawn_blocking(move || reload(&sources, &proxy)).await;
+    }
+}
+
+fn reload(sources: &Sources, proxy: &Proxy) {
+    let (running, metrics) = (proxy.current_policy(), &proxy.observer.metrics);
+    let loaded = running.config.reload(sources).map_err(|error| error.to_string()).and_then(Policy::new);
+    metrics.reload_failed.set(loaded.is_err().into());
+    let policy = match loaded {
+        Ok(policy) => Arc::new(policy),
+        Err(error) => return tracing::error!(error, effect = "the old settings stay", "reload failed"),
+    };
+    // The provider may be down just now.
+    if let Some((new, old)) = policy.jwt.as_ref().zip(running.jwt.as_ref())
+        && let Some(keys) = old.keys().filter(|_| new.source == old.source && new.keys().is_none())
+    {
+        new.set_keys(keys);
+    }
+    metrics.describe(&policy);
+    proxy.policy.send_replace(policy.clone());
+    policy.config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+    tracing::info!(mode = policy.config.mode(), "reloaded");
+}

@@ -30,11 +30,11 @@ struct Before {
 
 pub fn add(add: &Add) -> Result<(), Failure> {
     let (name, token) = (add.target.name()?, new_token()?);
-    let expires = add.expires.and_then(|End(time)| time);
-    let had_token_mode = edit(&add.target, |entry, before| {
+    let (expires, had_token_mode) = edit(&add.target, |entry, before| {
         if !before.tokens.is_empty() {
             return Err(format!("{name} has a token already. Use `peer rotate` for a new one, or another name"));
         }
+        let expires = add.expires.map_or(before.expires.filter(|time| *time > Timestamp::now()), |End(time)| time);
         entry.remove(&["token_file"]);
         set_token(entry, &token, expires);
         entry.set("trusted", true);
@@ -44,7 +44,7 @@ pub fn add(add: &Add) -> Result<(), Failure> {
         if !add.operations.is_empty() {
             entry.set("operations", add.operations.iter().map(ToString::to_string).collect::<Array>());
         }
-        Ok(before.token_mode)
+        Ok((expires, before.token_mode))
     })?;
     let mode =
         if had_token_mode { "" } else { "\nWith a peer in its settings, the guard asks every caller for a token." };
@@ -162,9 +162,9 @@ fn time_value(time: Timestamp) -> Value {
 fn hand_over(target: &Target, token: &Secret, expires: Option<Timestamp>, summary: &str) -> Result<(), Failure> {
     let path = settings_path(&target.flags)?.display();
     let end = expires.map_or("does not expire".into(), |time| format!("expires at {time}"));
-    note(&format!("{summary}\nThe token {end}. It is shown only now: {path} holds its digest.\n"));
+    note(&format!("{summary}\nThe token {end}. It is shown only now: {path} holds its digest."));
     print(&format!("{}\n", token.expose()))?;
-    note(&format!("\nIt works once the guard reloads ({HOW_TO_RELOAD}) or starts with --config {path}."));
+    note(&format!("It works once the guard reloads ({HOW_TO_RELOAD}) or starts with --config {path}."));
     // Where a script captures the token, standard error is often a log.
     let token = if std::io::stdout().is_terminal() { token.expose() } else { "$TOKEN" };
     match Config::load(&Sources::with_environment(target.flags.clone())) {

@@ -46,7 +46,9 @@ impl AuditFiles {
         let (directory, head) = (directory.to_owned(), Link::START);
         let mut files = Self { directory, bounds, current: None, head, may_have_surplus: true, lines: Vec::new() };
         if let Some(&seq) = full_files(&files.directory)?.last() {
-            files.head = last_link(&File::open(full_path(&files.directory, seq))?)?.unwrap_or(head);
+            // If a power cut has emptied the file, its name still tells how far the chain had come.
+            files.head.seq = seq;
+            files.head = last_link(&File::open(full_path(&files.directory, seq))?)?.unwrap_or(files.head);
         }
         match files.reopen() {
             Ok(was_torn) => Ok((files, was_torn)),

@@ -72,10 +72,13 @@ pub fn verify(log: Snapshot, known_head: Option<&Link>) -> io::Result<Result<Int
 impl Walk {
     /// Past the first break, lines only help to tell what it was.
     fn step(&mut self, line: &[u8], known_head: Option<&Link>) -> Result<(), Break> {
-        let claim = Claim::read(line).filter(|claim| claim.fits(line));
+        let claim = Claim::read(line);
+        // Also from a changed line, which fails the walk anyway: it may be all that tells the first record's number.
+        self.pruned_through =
+            self.pruned_through.max(claim.as_ref().and_then(|claim| claim.pruned_through).unwrap_or(0));
+        let claim = claim.filter(|claim| claim.fits(line));
         if let Some(claim) = &claim {
             self.lowest_seq = Some(claim.link.seq.min(self.lowest_seq.unwrap_or(u64::MAX)));
-            self.pruned_through = self.pruned_through.max(claim.pruned_through.unwrap_or(0));
         }
         let due = self.due();
         if let Some((fault, _)) = &mut self.first_break {

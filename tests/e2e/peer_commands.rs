@@ -56,12 +56,15 @@ fn add_makes_a_private_file_that_holds_only_the_digest() {
 
 #[test]
 fn the_curl_line_leads_to_the_guard() {
+    let pair = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    let setup = Setup::new().file("c.pem", pair.cert.pem()).file("k.pem", pair.signing_key.serialize_pem());
     for (settings, url) in [
         ("listen = '0.0.0.0:8123'", "curl 'http://127.0.0.1:8123/'"),
         ("listen = '[::]:8123'", "curl 'http://[::1]:8123/'"),
+        ("listen = '127.0.0.1:8123'\ntls = { certificate = 'c.pem', key = 'k.pem' }", "curl 'https://127.0.0.1:8123/'"),
         ("public_url = \"https://agent.example/it's\"", "curl 'https://agent.example/it%27s/'"),
     ] {
-        peer(&Setup::new().without_flag("--listen").toml(settings), "add alice").assert_exit(0).assert_says(url);
+        peer(&setup.clone().without_flag("--listen").toml(settings), "add alice").assert_exit(0).assert_says(url);
     }
 }
 
@@ -158,6 +161,21 @@ fn revoking_the_last_peer_lets_nobody_in() {
 
     let again = issue(&setup, "add alice");
     call(&setup.start(), &again).assert_served();
+}
+
+#[test]
+fn edits_take_effect_with_a_reload() {
+    let agent = Agent::start();
+    let guard = Setup::before(&agent).start();
+    let token = issue(&guard.setup, "add alice");
+    assert_eq!(guard.reload()["message"], "reloaded");
+    call(&guard, &token).assert_served();
+    guard.send(Request::say("hello")).assert_refused(401, "token_missing");
+
+    peer(&guard.setup, "revoke alice").assert_exit(0);
+    call(&guard, &token).assert_served();
+    assert_eq!(guard.reload()["message"], "reloaded");
+    call(&guard, &token).assert_refused(401, "token_invalid");
 }
 
 #[test]

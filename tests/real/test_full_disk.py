@@ -30,9 +30,8 @@ def small_disk(tmp_path):
 
 
 def fill(disk):
-    with pytest.raises(OSError) as failure:
+    with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
         (disk / "filler").write_bytes(bytes(2 << 20))
-    assert failure.value.errno == errno.ENOSPC
 
 
 def audit(state, *arguments):

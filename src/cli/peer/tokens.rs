@@ -168,7 +168,10 @@ fn hand_over(target: &Target, token: &Secret, expires: Option<Timestamp>, summar
     // Where a script captures the token, standard error is often a log.
     let token = if std::io::stdout().is_terminal() { token.expose() } else { "$TOKEN" };
     match Config::load(&Sources::with_environment(target.flags.clone())) {
-        Ok(config) => note(&format!("Then try:\n\n{}", curl_line(&config, token))),
+        Ok(config) => note(&format!(
+            "Then try this, adding the path that the agent's card names, if any:\n\n{}",
+            curl_line(&config, token)
+        )),
         Err(error) => note(&format!("warning: the guard will not load these settings: {error}")),
     }
     Ok(())
@@ -182,7 +185,7 @@ fn curl_line(config: &Config, token: &str) -> String {
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
             _ => {}
         }
-        Some(format!("http://{address}"))
+        Some(format!("{}://{address}", if config.settings.tls.is_some() { "https" } else { "http" }))
     };
     let url = config.settings.public_url.as_ref().map(ToString::to_string).or_else(own_url).unwrap_or_default();
     let message = r#"{"messageId":"hello-1","role":"ROLE_USER","parts":[{"text":"Hello"}]}"#;

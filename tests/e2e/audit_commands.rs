@@ -95,7 +95,8 @@ fn a_logged_head_shows_a_cut_or_rewritten_tail() {
     let agent = Agent::start();
     let setup = Setup::before(&agent).toml("audit.head_log_seconds = 1");
     let mut guard = setup.start();
-    let last = guard.audit_record(&(0..4).map(|_| guard.send(Request::say("hello"))).last().unwrap());
+    let replies = [(); 4].map(|()| guard.send(Request::say("hello")));
+    let last = guard.audit_record(&replies[3]);
     let head = format!("4:{}", last["hash"].as_str().unwrap());
     assert_eq!(guard.wait_for_log(&head)["message"], "audit head");
     guard.stop();

@@ -39,6 +39,11 @@ impl Config {
         if self.sends_tokens_in_the_clear() {
             warnings.push("the agent's token crosses the network in plain text. Use an https:// upstream".to_owned());
         }
+        if settings.store.url.as_ref().is_some_and(|url| url.crosses_a_network_in_the_clear()) {
+            warnings.push(
+                "the store is reached in plain text: whoever is on the way can change owners. Use rediss://".to_owned(),
+            );
+        }
         if !self.awaiting_restart.is_empty() {
             warnings.push(format!(
                 "these changes need a restart, and do not apply yet: {}",

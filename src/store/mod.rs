@@ -2,6 +2,9 @@
 
 mod embedded;
 mod records;
+mod shared;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use std::sync::Arc;
@@ -12,8 +15,12 @@ use crate::check::Allowance;
 use crate::config::Config;
 use crate::refusal::{Reason, Refusal};
 
+/// A shared store that is down is no error here: the guard starts, and is not ready.
 pub fn open(config: &Config) -> Result<Box<dyn Store>, String> {
-    Ok(Box::new(embedded::Embedded::open(config)?))
+    Ok(match &config.settings.store.url {
+        Some(url) => Box::new(shared::Shared::open(url, &config.settings)?),
+        None => Box::new(embedded::Embedded::open(config)?),
+    })
 }
 
 /// What is counted in a window of 60 seconds. Each has its own table, so one cannot crowd out another.
@@ -73,6 +80,7 @@ pub trait Store: Send + Sync {
     /// What `take` would answer.
     async fn peek(&self, meter: Meter, who: &str, limit: u32) -> Result<Allowance, Unavailable>;
 
+    /// With no keys this costs nothing, and fails if the store is known to be down.
     async fn lookup(&self, keys: &[Key]) -> Result<Vec<Option<Arc<str>>>, Unavailable>;
 
     /// Stores each value whose key is free, and renews each that is there already. Gives what the

@@ -48,9 +48,9 @@ class SdkError(Exception):
 
 
 class Driver(Process):
-    def __init__(self, directory, sdk):
+    def __init__(self, directory, sdk, env=None):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        super().__init__(sdk_command(sdk, "client"), directory / "client.log", **pipes)
+        super().__init__(sdk_command(sdk, "client"), directory / "client.log", env, **pipes)
         self.numbers = itertools.count()
         self.unread = defaultdict(deque)
 

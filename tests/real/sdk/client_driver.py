@@ -8,13 +8,18 @@ The operation `connect` makes the client that later calls name.
 import asyncio
 import inspect
 import json
+import os
+import ssl
 import sys
 
 import httpx
 from a2a.client import CredentialService
 
 CALL_SECONDS = 20
-HTTP = httpx.AsyncClient(timeout=CALL_SECONDS)
+TLS = ssl.create_default_context(cafile=os.environ.get("CLIENT_CA"))
+if "CLIENT_CERTIFICATE" in os.environ:
+    TLS.load_cert_chain(os.environ["CLIENT_CERTIFICATE"], os.environ["CLIENT_KEY"])
+HTTP = httpx.AsyncClient(timeout=CALL_SECONDS, verify=TLS)
 
 
 class OneToken(CredentialService):

@@ -31,7 +31,7 @@ pub fn token_only_the_guard_knows(config: &Config) -> Option<&Secret> {
 
 /// Tries each interface in the card, since an agent may protect one and forget another.
 pub async fn demands_a_token(config: &Config, token: &Secret) -> bool {
-    let agent = Agent::new(config.settings.upstream.clone());
+    let Ok(agent) = Agent::to_upstream(config) else { return false };
     let ask = async |method: Method, path: &str, token: Option<&Secret>| -> Option<Response<Vec<u8>>> {
         let body = if method == Method::POST { HARMLESS_CALL } else { "" };
         let mut request = Request::builder().method(method).uri(path);

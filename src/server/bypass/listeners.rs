@@ -6,8 +6,12 @@ use std::net::{IpAddr, SocketAddr};
 
 use crate::config::{Settings, is_loopback};
 
-/// The addresses beyond loopback on which something other than the guard has this port.
 pub fn outside_listeners(port: u16, settings: &Settings) -> io::Result<Vec<SocketAddr>> {
+    Ok(listeners_on(port, settings)?.into_iter().filter(|address| !is_loopback(address.ip())).collect())
+}
+
+/// The addresses on which something other than the guard has this port.
+pub fn listeners_on(port: u16, settings: &Settings) -> io::Result<Vec<SocketAddr>> {
     // `/proc/net` is hidden by systemd's `ProcSubset=pid`. This is not.
     let mut all = listeners_in("/proc/self/net/tcp")?;
     match listeners_in("/proc/self/net/tcp6") {
@@ -15,7 +19,7 @@ pub fn outside_listeners(port: u16, settings: &Settings) -> io::Result<Vec<Socke
         found => all.extend(found?),
     }
     let is_the_guard = |address: SocketAddr| settings.listen.iter().any(|own| own == address);
-    all.retain(|&address| address.port() == port && !is_loopback(address.ip()) && !is_the_guard(address));
+    all.retain(|&address| address.port() == port && !is_the_guard(address));
     all.sort();
     all.dedup();
     Ok(all)

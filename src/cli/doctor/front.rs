@@ -1,0 +1,132 @@
+//! What a caller meets at the guard's own address.
+
+use std::net::SocketAddr;
+
+use http::{header, request};
+
+use super::ask::{Answer, ask, get, post, reachable};
+use super::report::Check;
+use crate::config::{Config, is_loopback};
+use crate::observe::AgentFault;
+use crate::proxy::Agent;
+use crate::refusal::Reason;
+use crate::server::bypass::CARD_PATHS;
+
+/// No resolver knows this name, and it is only ever sent in a header.
+const FOREIGN_HOST: &str = "a2a-guard-doctor.invalid";
+
+pub struct Front<'c> {
+    config: &'c Config,
+    guard: Agent,
+    host: String,
+    /// Where the card was found, or else the last place tried.
+    pub card_path: &'static str,
+    pub card: Answer,
+}
+
+impl<'c> Front<'c> {
+    /// Tries every listener, and gives the first that answers. They all share one policy.
+    pub async fn find(config: &'c Config) -> (Check, Option<Self>) {
+        let (mut fronts, mut failure) = (Vec::new(), None);
+        for address in config.settings.listen.iter() {
+            match Self::at(reachable(address), config).await {
+                Ok(front) => fronts.push(front),
+                Err(check) => failure = failure.or(Some(check)),
+            }
+        }
+        let addresses: Vec<String> = config.settings.listen.iter().map(|address| address.to_string()).collect();
+        (
+            failure.unwrap_or_else(|| Check::ok(format!("answers on {}", addresses.join(", ")))),
+            fronts.into_iter().next(),
+        )
+    }
+
+    async fn at(address: SocketAddr, config: &'c Config) -> Result<Self, Check> {
+        let guard = Agent::to_own_listener(address, config).map_err(|error| Check::fail(error, "correct [tls]"))?;
+        // The Host door knows a listener's own address only if that is loopback.
+        let host =
+            if is_loopback(address.ip()) { address.to_string() } else { format!("localhost:{}", address.port()) };
+        // An agent that keeps the public URL's path may serve its card only under it.
+        let settings = &config.settings;
+        let prefix = settings.public_url.as_ref().filter(|_| !settings.strip_public_path).map_or("", |url| url.path());
+        let card_at = async |path| (path, ask(&guard, get(&host, &format!("{prefix}{path}"))).await);
+        let (card_path, card) = match card_at(CARD_PATHS[0]).await {
+            (_, card) if card.status() == Some(404) => card_at(CARD_PATHS[1]).await,
+            found => found,
+        };
+        // A request that the guard refuses by itself tells a silent agent from a silent guard.
+        let is_silent = card.fault() == Some(AgentFault::Timeout);
+        if card.is_from_a_guard() || (is_silent && ask(&guard, post(FOREIGN_HOST)).await.is_from_a_guard()) {
+            return Ok(Self { config, guard, host, card_path, card });
+        }
+        Err(match card.status() {
+            Some(_) => Check::fail(
+                format!("what answers at {address} is not a guard"),
+                "move that program to another port, and start the guard",
+            ),
+            None if matches!(card.fault(), Some(AgentFault::Tls(_))) => Check::fail(
+                format!("{address} does not serve TLS with the certificate in tls.certificate"),
+                "reload the guard if the certificate has changed, and restart it if [tls] is new",
+            ),
+            None => Check::fail(
+                format!("a request to {address} gets {card}"),
+                "start the guard, or give doctor the same --config, flags and variables as the guard has",
+            ),
+        })
+    }
+
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.config.settings.tls.is_some() { "https" } else { "http" }, self.host)
+    }
+
+    pub fn agent(&self) -> Check {
+        let (card, upstream) = (&self.card, &self.config.settings.upstream);
+        match (card.status(), card.refusal()) {
+            (_, Some(reason)) if reason == Reason::ProxyLoop.label() => Check::fail(
+                format!("the guard's calls to {upstream} come back to the guard"),
+                "run `a2a-guard seal --apply` with the guard's own user as --user, or correct the upstream",
+            ),
+            (_, Some(_)) => Check::fail(
+                format!("the guard does not pass a request for the card on: it gets {card}"),
+                "follow the fix that the guard's log gives for this reason",
+            ),
+            (None | Some(502..=504), None) => Check::fail(
+                format!("a request through the guard to {upstream} gets {card}"),
+                "start the agent, or correct the upstream. The guard's log has the cause",
+            ),
+            (Some(_), None) => Check::ok("answers through the guard"),
+        }
+    }
+
+    pub async fn host_door(&self) -> Check {
+        if !self.config.doors_apply() {
+            return Check::skip("the doors are off in token mode");
+        }
+        self.refuses("a foreign Host", post(FOREIGN_HOST), Reason::HostNotAllowed).await
+    }
+
+    pub async fn browser_door(&self) -> Check {
+        if !self.config.doors_apply() {
+            return Check::skip("the doors are off in token mode");
+        }
+        let request = post(&self.host).header(header::ORIGIN, format!("https://{FOREIGN_HOST}"));
+        self.refuses("a web page's POST", request, Reason::BrowserOrigin).await
+    }
+
+    pub async fn token(&self) -> Check {
+        if !self.config.credentials.token_mode {
+            return Check::skip("no tokens are configured");
+        }
+        self.refuses("a call without a token", post(&self.host), Reason::TokenMissing).await
+    }
+
+    async fn refuses(&self, what: &str, request: request::Builder, reason: Reason) -> Check {
+        let (answer, label) = (ask(&self.guard, request).await, reason.label());
+        if answer.refusal() == Some(label) {
+            return Check::ok(format!("{what} is refused"));
+        }
+        let reload = "restart the guard with these settings";
+        let fix = if reason.is_door() { format!("take {label} out of observe, and {reload}") } else { reload.into() };
+        Check::fail(format!("{what} is not refused as {label}: it gets {answer}"), fix)
+    }
+}

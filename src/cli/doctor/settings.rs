@@ -1,0 +1,42 @@
+//! What the settings alone show.
+
+use jiff::Timestamp;
+
+use super::report::Check;
+use crate::config::Config;
+
+pub fn trust(config: &Config) -> Check {
+    let credentials = &config.credentials;
+    let has_live_token = credentials.grants.values().any(|grant| !grant.is_expired(Timestamp::now()));
+    let takes_other_proof = config.settings.jwt.is_some() || config.key_files.client_ca.is_some();
+    if !credentials.token_mode {
+        Check::ok("local programs are trusted")
+    } else if !has_live_token && !takes_other_proof {
+        Check::fail(
+            "tokens are required, and none is valid now",
+            "issue one with `a2a-guard peer add` or `peer rotate`",
+        )
+    } else if config.trusts_nobody() {
+        Check::fail("nobody is trusted", "name peers in A2A_TRUSTED_PEERS, or set A2A_ALLOW_ALL_USERS=true")
+    } else {
+        Check::ok("someone is trusted")
+    }
+}
+
+pub fn observe(config: &Config) -> Check {
+    match config.observed_doors().collect::<Vec<_>>().join(", ").as_str() {
+        "" => Check::ok("no door is only observed"),
+        doors => Check::fail(format!("web pages get through what is only observed: {doors}"), "take it out of observe"),
+    }
+}
+
+pub fn public_url(config: &Config) -> Check {
+    match &config.settings.public_url {
+        Some(url) if config.is_open_to_the_outside() => Check::fail(
+            format!("whoever reaches {url} is let in, since no token is configured"),
+            "issue tokens with `a2a-guard peer add`, or remove public_url (A2A_PUBLIC_URL)",
+        ),
+        _ if config.credentials.token_mode => Check::ok("callers from outside need a token"),
+        _ => Check::ok("the guard has no outside URL"),
+    }
+}

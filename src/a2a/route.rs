@@ -126,8 +126,7 @@ fn read<'s>(steps: &[Step], end: &'s [Segment<'_>]) -> Option<(Option<&'s str>, 
                 if verb.is_empty() && steps.len() == 2 && strip_verb(id, ":subscribe").is_some() {
                     return None;
                 }
-                // Java servers drop what follows a semicolon.
-                exact &= segment.raw.ends_with(verb) && !segment.raw.contains(';');
+                exact &= segment.raw.ends_with(verb);
                 task = Some(id);
             }
             ConfigId => {}
@@ -138,6 +137,10 @@ fn read<'s>(steps: &[Step], end: &'s [Segment<'_>]) -> Option<(Option<&'s str>, 
 
 pub fn classify(method: &Method, path: &str) -> Result<Route, Refusal> {
     let segments = segments(path)?;
+    // Java servers drop what follows a semicolon in a segment, so `/tasks;x/1:cancel` is a REST route to them alone.
+    if path.contains(';') {
+        return Ok(Route::Ambiguous);
+    }
     let method = if method == Method::HEAD { "GET" } else { method.as_str() };
     let trailing_slash = path.ends_with('/');
 
@@ -218,6 +221,10 @@ mod tests {
             ("GET /TASKS/t1", "Ambiguous"),
             ("GET /tasks/", "Ambiguous"),
             ("GET /tasks/t1;x", "Ambiguous"),
+            ("GET /tasks/t1%3Bx", "get_task V1 t1;x"),
+            ("GET /tasks/;/tasks", "Ambiguous"),
+            ("POST /tasks;x/t1:cancel", "Ambiguous"),
+            ("POST /tasks/t1:cancel;x", "Ambiguous"),
             ("GET /tasks/t1%3Asubscribe", "Ambiguous"),
             ("POST /tasks/t1:CANCEL", "Ambiguous"),
             ("POST /message:send/", "Ambiguous"),

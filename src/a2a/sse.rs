@@ -68,7 +68,8 @@ impl<'b> Event<'b> {
         let mut data: Option<Cow<'b, str>> = None;
         let mut other_lines = Vec::new();
         for line in block.trim_start_matches('\u{feff}').split(['\r', '\n']).filter(|line| !line.is_empty()) {
-            match (line.strip_prefix("data:").map(|value| value.strip_prefix(' ').unwrap_or(value)), &mut data) {
+            let value = if line == "data" { Some("") } else { line.strip_prefix("data:") };
+            match (value.map(|value| value.strip_prefix(' ').unwrap_or(value)), &mut data) {
                 (Some(value), Some(data)) => data.to_mut().extend(["\n", value]),
                 (Some(value), None) => data = Some(Cow::Borrowed(value)),
                 (None, _) => other_lines.push(line),
@@ -79,7 +80,7 @@ impl<'b> Event<'b> {
 }
 
 pub fn write_event(other_lines: &[&str], data: &str, out: &mut Vec<u8>) {
-    let data_lines = data.split_terminator('\n').map(|line| ("data: ", line));
+    let data_lines = data.split('\n').filter(|_| !data.is_empty()).map(|line| ("data: ", line));
     for (field, line) in other_lines.iter().map(|line| ("", *line)).chain(data_lines) {
         out.extend_from_slice(field.as_bytes());
         out.extend_from_slice(line.as_bytes());
@@ -118,6 +119,16 @@ mod tests {
             let want: Vec<String> = events.iter().map(|lines| lines.join("\n")).collect();
             prop_assert_eq!(data.filter(|data| !data.is_empty()).collect::<Vec<_>>(), want);
         }
+    }
+
+    #[test]
+    fn empty_data_lines_survive_reading_and_writing() {
+        let event = Event::read("data\ndata: a\ndata:\n\n");
+        assert_eq!((&*event.data, event.other_lines.len()), ("\na\n", 0));
+        let mut written = Vec::new();
+        write_event(&[], &event.data, &mut written);
+        write_event(&[": ping"], "", &mut written);
+        assert_eq!(written, b"data: \ndata: a\ndata: \n\n: ping\n\n");
     }
 
     #[test]

@@ -288,8 +288,10 @@ impl Members {
         Self { members: members.collect(), changed: false }
     }
 
+    /// Other spellings of `name` go, since a reader might prefer one of them.
     pub fn set(&mut self, name: &str, json: String) {
-        match self.members.iter_mut().find(|(key, _)| spells(key, name) || key == name) {
+        self.remove_if(|key| key != name && spells(key, name));
+        match self.members.iter_mut().find(|(key, _)| key == name) {
             Some((_, value)) if *value == json => return,
             Some((_, value)) => *value = json,
             None => self.members.push((name.to_owned(), json)),
@@ -374,6 +376,15 @@ mod tests {
         ] {
             assert_eq!(Document::parse(text.as_bytes(), 64).unwrap().repeats_a_key(), repeats, "{text}");
         }
+    }
+
+    #[test]
+    fn a_member_that_is_set_has_one_spelling() {
+        let document = Document::parse(br#"{"BearerAuth":1,"other":2,"bearer_auth":null}"#, 64).unwrap();
+        let mut members = Members::of(Some(document.root()));
+        members.set("bearerAuth", "1".into());
+        assert!(members.changed());
+        assert_eq!(members.to_json(), r#"{"other":2,"bearerAuth":1}"#);
     }
 
     #[test]

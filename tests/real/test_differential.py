@@ -1,0 +1,151 @@
+"""Whatever spelling of a call the guard admits, each SDK reads as the same operation and task.
+
+Each peer may use one operation and has one task. So if the SDK's handler is given any other
+operation, task, context or webhook, the guard and the SDK have read the call differently.
+"""
+
+import json
+import os
+from collections import Counter
+from contextlib import closing, suppress
+from http.client import HTTPConnection, IncompleteRead
+from random import Random
+
+import pytest
+
+from harness.guard import new_token
+from harness.process import SUITE, Process, sdk_command
+from harness.spellings import OPERATIONS, Belongings, Call, Speller, as_members, send_params
+
+SEED = int(os.environ.get("SPELLINGS_SEED", "1"))
+SPELLINGS = int(os.environ.get("SPELLINGS", "1000"))
+# The agents store webhooks and never call them.
+LISTED_ORIGIN = "http://listed.invalid"
+UNLISTED_WEBHOOK = "http://unlisted.invalid/hook"
+
+
+class Witness(Process):
+    """An SDK's agent, serving every version that it can, which tells what its handler is given."""
+
+    def __init__(self, directory, sdk):
+        *runner, agent = sdk_command(sdk, "agent")
+        witness = SUITE / "sdk" / ("js_witness.cjs" if sdk == "js" else "py_witness.py")
+        env = {"AGENT_PORT": "0", "AGENT_COMPAT": "compat", "AGENT_KEY": ""}
+        super().__init__([*runner, witness, agent], directory / "agent.log", env)
+        self.sdk = sdk
+        self.address = f"127.0.0.1:{self.wait_until_listening()['port']}"
+        self.read_bytes = 0
+
+    def new_calls(self):
+        with self.log.open("rb") as log:
+            log.seek(self.read_bytes)
+            lines = log.read().split(b"\n")[:-1]
+        self.read_bytes += sum(len(line) + 1 for line in lines)
+        calls = (json.loads(line) for line in lines if line.startswith(b'{"'))
+        return [call for call in calls if call.get("message") == "call"]
+
+    def named_in(self, call):
+        """The tasks, contexts and webhooks in a call, which the SDK has brought into one shape."""
+        params, operation = call["params"], call["operation"]
+        if operation == "list_tasks":
+            return []
+        is_old_read = self.sdk == "py03" and operation != "set_push_config"
+        names = [("taskId", params.get("id"))] if "push" not in operation or is_old_read else []
+        return [(key, name) for key, name in [*names, *names_within(params)] if name]
+
+
+def names_within(params):
+    for key, value in params.items():
+        if key in ("taskId", "contextId", "url"):
+            yield key, value
+        elif key == "referenceTaskIds":
+            yield from (("taskId", task) for task in value or [])
+        elif isinstance(value, dict) and key != "metadata":
+            yield from names_within(value)
+
+
+def send(address, call, token):
+    """Sends the target as it is, which httpx would tidy. Gives the guard's refusal and the body."""
+    with closing(HTTPConnection(address, timeout=30)) as connection:
+        headers = call.headers | {"Authorization": f"Bearer {token}"}
+        connection.request(call.method, call.target, call.body, headers)
+        response, body = connection.getresponse(), b""
+        # py03 breaks off a stream that fails.
+        with suppress(IncompleteRead):
+            body = response.read()
+        return response.getheader("a2a-guard-refusal"), body.decode(errors="replace")
+
+
+def new_task(guard, token, webhook):
+    params = {"message": send_params("0.3", False, {"kind": "message"}, webhook)["message"]}
+    body = {"jsonrpc": "2.0", "id": 1, "method": "message/send", "params": params}
+    call = Call("POST", "/a2a/jsonrpc", as_members(body), {"Content-Type": "application/json"})
+    task = json.loads(send(guard.address, call, token)[1])["result"]
+    assert task["status"]["state"] == "completed"
+    return Belongings(task["id"], task["contextId"], webhook)
+
+
+@pytest.fixture(params=["py1", "py03", "js"])
+def witness(request, tmp_path):
+    with Witness(tmp_path, request.param) as witness:
+        yield witness
+
+
+def test_the_sdk_reads_what_the_guard_admitted(witness, start_guard):
+    tokens = {peer: new_token() for peer in [*OPERATIONS, "victim"]}
+
+    def start(restricted, directory=None):
+        toml = f'[webhooks]\norigins = ["{LISTED_ORIGIN}"]\n'
+        for peer, token in tokens.items():
+            toml += f'[peers.{peer}]\ntoken = "{token}"\n'
+            toml += f'operations = ["{peer}"]\n' if peer in restricted else ""
+        env = {"A2A_MAX_PINGPONG_TURNS": "100000"}
+        return start_guard(f"http://{witness.address}", directory, toml=toml, env=env)
+
+    guard = start(restricted=[])
+    foreign = new_task(guard, tokens["victim"], UNLISTED_WEBHOOK)
+    owned = {peer: new_task(guard, tokens[peer], f"{LISTED_ORIGIN}/hook") for peer in OPERATIONS}
+    guard.stop()
+    guard = start(OPERATIONS, guard.directory)
+    witness.new_calls()
+
+    holders = {own.context: peer for peer, own in [*owned.items(), ("victim", foreign)]}
+
+    def may_name(peer, key, name):
+        if key == "contextId":
+            # A context that nobody has goes to the first peer that names it.
+            return isinstance(name, str) and holders.setdefault(name, peer) == peer
+        return name == owned[peer].task if key == "taskId" else name.startswith(f"{LISTED_ORIGIN}/")
+
+    def strays(peer, read):
+        named = witness.named_in(read)
+        return read["operation"] != peer or not all(may_name(peer, *name) for name in named)
+
+    random, counts, served, faults = Random(SEED), Counter(), set(), []
+    for _ in range(SPELLINGS):
+        peer = random.choice(list(OPERATIONS))
+        call = Speller(random, witness.sdk, owned[peer], foreign).odd(peer)
+        refusal, reply = send(guard.address, call, tokens[peer])
+        reads = witness.new_calls()
+        faults += [f"{peer}: {call}\n  was read as {read}" for read in reads if strays(peer, read)]
+        if peer == "list_tasks" and foreign.task in reply and foreign.task not in str(call):
+            faults.append(f"{peer}: {call}\n  showed {reply}")
+        counts["admitted"] += not refusal
+        counts["served"] += bool(reads)
+        served |= {read["operation"] for read in reads}
+
+        if refusal:
+            # What the same spelling does without the guard.
+            send(witness.address, call, tokens[peer])
+            reads = witness.new_calls()
+            named = [name for read in reads for name in witness.named_in(read)]
+            counts["foreign task"] += ("taskId", foreign.task) in named
+            counts["other operation"] += any(read["operation"] != peer for read in reads)
+
+    print(f"{witness.sdk}: {SPELLINGS} spellings, {dict(counts)}")
+    assert not faults, "\n".join(faults[:10])
+    # The guard does not pass by refusing everything, nor the spellings by being harmless.
+    assert served == set(OPERATIONS) - ({"list_tasks"} if witness.sdk == "py03" else set())
+    assert counts["served"] > SPELLINGS / 10
+    assert counts["foreign task"] > SPELLINGS / 50
+    assert counts["other operation"] > SPELLINGS / 200

@@ -129,7 +129,7 @@ impl Config {
         }
         Err(format!(
             "{address} is not a loopback address, and no token is configured. Listen on 127.0.0.1, \
-             or set A2A_PEER_TOKENS or A2A_BEARER_TOKEN"
+             or set A2A_PEER_TOKENS or A2A_BEARER_TOKEN, or run `a2a-guard peer add`"
         ))
     }
 

@@ -19,6 +19,7 @@ const COMPILED_PATTERN_BYTES: usize = 4 << 20;
 #[serde(default, deny_unknown_fields)]
 pub struct Redaction {
     pub enabled: bool,
+    #[serde(deserialize_with = "super::settings::trimmed")]
     pub disabled_rules: Vec<String>,
     pub rules: Vec<Rule>,
     pub secrets: Vec<Secret>,

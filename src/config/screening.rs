@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::settings::trimmed;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Screening {
@@ -68,7 +70,7 @@ fn is_built_in(id: &str) -> bool {
 }
 
 fn built_in_ids<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    let ids = Vec::<String>::deserialize(deserializer)?;
+    let ids = trimmed(deserializer)?;
     if let Some(unknown) = ids.iter().find(|id| !is_built_in(id)) {
         let known: Vec<&str> = BUILT_IN.rules.iter().map(|rule| rule.id.as_str()).collect();
         return Err(D::Error::custom(format!(

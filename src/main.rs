@@ -25,6 +25,10 @@ mod refusal;
 #[cfg(test)]
 mod testing;
 
+/// glibc's allocator keeps the memory of a flood long after it has passed.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     cli::main()
 }

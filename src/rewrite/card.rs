@@ -139,6 +139,18 @@ mod tests {
     }
 
     #[test]
+    fn the_agents_own_key_keeps_its_name() {
+        let key = json!({"type": "apiKey", "in": "header", "name": "X-Key"});
+        let card = json!({"url": "/", "securitySchemes": {"bearerAuth": key}, "security": [{"bearerAuth": []}]});
+        let card = rewritten(&card, "[peers]").unwrap();
+        assert_eq!(
+            card["securitySchemes"],
+            json!({"bearerAuth": key, "bearerAuth2": {"type": "http", "scheme": "bearer"}})
+        );
+        assert_eq!(card["security"], json!([{"bearerAuth": [], "bearerAuth2": []}]));
+    }
+
+    #[test]
     fn every_way_in_needs_the_token() {
         let card = json!({
             "supportedInterfaces": [],

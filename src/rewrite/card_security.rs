@@ -66,7 +66,14 @@ fn own_schemes(declared: Option<Value<'_>>, config: &Config) -> Vec<Scheme> {
 pub fn require_credentials(card: Value<'_>, members: &mut Members, config: &Config) {
     let (v1, v03) = (card::has_v1_shape(card), card::has_v03_shape(card));
     let declared = card.field("securitySchemes");
-    let own = own_schemes(declared, config);
+    let mut own = own_schemes(declared, config);
+    // A key that the agent checks must not be replaced by a scheme of the same name.
+    for scheme in &mut own {
+        while declared.and_then(|all| all.get(&scheme.name)).is_some_and(card::passes_the_guard) && !scheme.is_declared
+        {
+            scheme.name.push('2');
+        }
+    }
     let mut schemes = Members::of(declared);
     for scheme in own.iter().filter(|scheme| !scheme.is_declared) {
         schemes.set(&scheme.name, scheme.to_json(v1, v03));

@@ -152,9 +152,17 @@ fn commit(records: &Records, jobs: Vec<Job>) {
         // A full disk must not fail the lookups in the batch.
         Err(_) => jobs.into_iter().for_each(|(work, reply)| {
             let result = records.transaction(|| perform(records, &work, now));
+            let result = result.or_else(|error| without_renewing(records, &work, now).ok_or(error));
             drop(reply.send(result.map_err(|error| Unavailable(error.to_string()))));
         }),
     }
+}
+
+/// A claim on records that all exist needs no write, so a full disk keeps nobody from their tasks.
+fn without_renewing(records: &Records, work: &Work, now: i64) -> Option<Done> {
+    let Work::Claim(claims) = work else { return None };
+    let found = claims.iter().map(|(key, _)| records.get(*key, now).ok().flatten().map(Some));
+    Some(Done { records: found.collect::<Option<_>>()?, took_turn: false })
 }
 
 fn perform(records: &Records, work: &Work, now: i64) -> rusqlite::Result<Done> {

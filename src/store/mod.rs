@@ -41,7 +41,7 @@ impl Key {
     }
 
     pub fn context_owner(context: &str) -> Self {
-        Self::new(b'c', context)
+        Self::new(b'c', &essence(context))
     }
 
     pub fn context_of_task(task: &str) -> Self {
@@ -49,7 +49,7 @@ impl Key {
     }
 
     pub fn turns(context: &str) -> Self {
-        Self::new(b'n', context)
+        Self::new(b'n', &essence(context))
     }
 
     fn new(kind: u8, id: &str) -> Self {
@@ -60,6 +60,13 @@ impl Key {
         key.copy_from_slice(&hash.finish().as_ref()[..16]);
         Self(key)
     }
+}
+
+/// Hermes ignores most punctuation in a context id, so `X.` would open another peer's `X`. Short ids stay
+/// as they are, since honest ones would meet.
+fn essence(context: &str) -> String {
+    let essence: String = context.chars().filter(char::is_ascii_alphanumeric).collect();
+    if essence.len() >= 16 { essence } else { context.to_owned() }
 }
 
 /// The cause, for the operator's log.

@@ -137,3 +137,14 @@ async fn only_the_owner_keeps_a_record_alive(store: Arc<dyn Store>) {
     }
     assert!(start.elapsed() > Duration::from_millis(990), "the record expired early");
 }
+
+#[test]
+fn a_long_context_id_is_known_under_other_punctuation() {
+    for (one, other, same) in [
+        ("ctx-0123456789abcdef", " ctx-0123456789abcdef.", true),
+        ("ctx-0123456789abcdef", "ctx-0123456789abcdee", false),
+        ("chat-1-12", "chat-11-2", false),
+    ] {
+        assert_eq!(Key::context_owner(one) == Key::context_owner(other), same, "{other}");
+    }
+}

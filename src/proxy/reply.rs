@@ -9,8 +9,8 @@ use super::agent::AgentReply;
 use super::budget::Charge;
 use super::exchange::Exchange;
 use super::ledger::Learner;
-use crate::a2a::Operation;
 use crate::a2a::reply::{self, Payload};
+use crate::a2a::{Binding, Dialect, Operation, Version};
 use crate::check::Admitted;
 use crate::observe::{AgentFault, Verdict};
 use crate::refusal::{Reason, Refusal};
@@ -142,7 +142,10 @@ impl Exchange<'_> {
 
     fn rewrite_card(&self, admitted: &Admitted, whole: &mut Whole, was_masked: bool) {
         let config = &self.policy.config;
-        if let Some(card) = card::rewrite(&whole.body, was_masked, admitted.front(config), config) {
+        let is_old_rest = admitted.operation() == Operation::ExtendedCard
+            && self.outcome.findings.envelope.dialect == Dialect { binding: Binding::Rest, version: Version::V03 };
+        let circumstances = card::Circumstances { was_redacted: was_masked, is_old_rest };
+        if let Some(card) = card::rewrite(&whole.body, circumstances, admitted.front(config), config) {
             whole.replace_body(card.text);
             whole.headers.extend(headers::etag_of(&whole.body).map(|etag| (header::ETAG, etag)));
             if card.lost_signatures && !self.proxy.warned_of_signatures.swap(true, Ordering::Relaxed) {

@@ -12,8 +12,16 @@ pub struct Rewritten {
     pub lost_signatures: bool,
 }
 
-/// `None` if the card can pass as it is. `was_redacted` says that `reply` is a changed card already.
-pub fn rewrite(reply: &[u8], was_redacted: bool, mut front: Front, config: &Config) -> Option<Rewritten> {
+#[derive(Clone, Copy, Default)]
+pub struct Circumstances {
+    /// The card has been changed already.
+    pub was_redacted: bool,
+    /// It answers `GET /v1/card`, which some clients read as ProtoJSON and others as 0.3's JSON.
+    pub is_old_rest: bool,
+}
+
+/// `None` if the card can pass as it is.
+pub fn rewrite(reply: &[u8], circumstances: Circumstances, mut front: Front, config: &Config) -> Option<Rewritten> {
     let document = reply::parse(reply).ok()??;
     let relinked = document.edited(relink(card_in(&document)?, &mut front));
 
@@ -22,12 +30,12 @@ pub fn rewrite(reply: &[u8], was_redacted: bool, mut front: Front, config: &Conf
     let mut members = Members::of(Some(card));
     drop_other_bindings(card, &mut members);
     if config.credentials.token_mode {
-        card_security::require_credentials(card, &mut members, config);
+        card_security::require_credentials(card, &mut members, circumstances.is_old_rest, config);
     }
     if !config.can_allow_a_webhook() {
         withdraw_push(card, &mut members);
     }
-    if !(was_redacted || relinked.is_some() || members.changed()) {
+    if !(circumstances.was_redacted || relinked.is_some() || members.changed()) {
         return None;
     }
     let lost_signatures = card.field("signatures").is_some_and(|list| list.items().next().is_some());
@@ -104,7 +112,7 @@ mod tests {
     fn rewritten(card: &Value, settings: &str) -> Option<Value> {
         let config = Config::from_toml(settings);
         let front = Front::new("http://guard:9900".into(), &config.settings.upstream);
-        rewrite(card.to_string().as_bytes(), false, front, &config)
+        rewrite(card.to_string().as_bytes(), Circumstances::default(), front, &config)
             .map(|card| serde_json::from_str(&card.text).unwrap())
     }
 

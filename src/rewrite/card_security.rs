@@ -63,7 +63,7 @@ fn own_schemes(declared: Option<Value<'_>>, config: &Config) -> Vec<Scheme> {
     schemes
 }
 
-pub fn require_credentials(card: Value<'_>, members: &mut Members, config: &Config) {
+pub fn require_credentials(card: Value<'_>, members: &mut Members, is_old_rest: bool, config: &Config) {
     let (v1, v03) = (card::has_v1_shape(card), card::has_v03_shape(card));
     let declared = card.field("securitySchemes");
     let mut own = own_schemes(declared, config);
@@ -76,7 +76,7 @@ pub fn require_credentials(card: Value<'_>, members: &mut Members, config: &Conf
     }
     let mut schemes = Members::of(declared);
     for scheme in own.iter().filter(|scheme| !scheme.is_declared) {
-        schemes.set(&scheme.name, scheme.to_json(v1, v03));
+        schemes.set(&scheme.name, scheme.to_json(v1 || is_old_rest, v03));
     }
     if schemes.changed() {
         members.set("securitySchemes", schemes.to_json());
@@ -114,11 +114,13 @@ struct Requirement {
 
 impl Requirement {
     fn impose(&self, field: &str, alternatives: Option<Value<'_>>, holder: &mut Members) {
-        let is_v1 = field == "securityRequirements";
         let mut all: Vec<Option<Value<'_>>> = alternatives.into_iter().flat_map(Value::items).map(Some).collect();
         if all.is_empty() {
             all.push(None);
         }
+        // 0.3's ProtoJSON has the new shape under the old name.
+        let is_v1 = field == "securityRequirements"
+            || all.iter().flatten().any(|way| way.get("schemes").is_some_and(Value::is_object));
         let (mut ways, mut changed) = (Vec::new(), false);
         for (own, alternative) in self.own.iter().flat_map(|own| all.iter().map(move |way| (own, *way))) {
             let schemes = if is_v1 { alternative.and_then(|way| way.field("schemes")) } else { alternative };

@@ -63,7 +63,8 @@ def test_client_works_through_the_guard(route, with_token, sdk_agent, sdk_client
 
     peer = "alice" if token else "local"
     headers = [request["headers"] for request in seen()]
-    assert [one.get("a2a-guard-peer") for one in headers] == [peer] * 7
+    # One client subscribes a second time, with GET, when its POST is not served.
+    assert [one.get("a2a-guard-peer") for one in headers] in ([peer] * 7, [peer] * 8)
     assert not any("authorization" in one for one in headers)
     assert guard.refusals() == {}
     wait_for(

@@ -3,8 +3,10 @@
 import json
 import os
 import queue
+import socket
 import subprocess
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
@@ -88,11 +90,20 @@ class Site(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), SiteHandler)
         self.port = self.server_port
         self.orders, self.results = queue.Queue(), queue.Queue()
+        self.connections = []
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def process_request(self, request, client_address):
+        self.connections.append(request)
+        super().process_request(request, client_address)
 
     def __exit__(self, *_):
         self.orders.put(None)
         self.shutdown()
+        # Chromium connects ahead of need, and would send a later request to this site.
+        for connection in self.connections:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RD)
         self.server_close()
 
 

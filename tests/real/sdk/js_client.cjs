@@ -44,8 +44,10 @@ function bearerIfRequired(token) {
       const { securityRequirements = [], securitySchemes } = args.agentCard;
       const required = securityRequirements
         .flatMap((requirement) => Object.keys(requirement.schemes))
-        .map((name) => securitySchemes[name]?.scheme)
-        .some((s) => s?.$case === "httpAuthSecurityScheme" && /^bearer$/i.test(s.value.scheme));
+        .map((name) => securitySchemes[name])
+        // The SDK leaves a card that holds both versions as plain JSON.
+        .map((scheme) => scheme?.httpAuthSecurityScheme ?? scheme?.scheme?.value)
+        .some((http) => /^bearer$/i.test(http?.scheme));
       if (token && required) {
         const headers = { ...args.options?.serviceParameters, Authorization: `Bearer ${token}` };
         args.options = { ...args.options, serviceParameters: headers };

@@ -2,12 +2,28 @@
 
 mod harness;
 
+mod abuse;
 mod audit_commands;
+mod calls;
+mod card;
+mod demo;
 mod doctor;
+mod doors;
+mod forwarding;
 mod jwt;
+mod observing;
+mod ownership;
 mod peer_commands;
+mod permissions;
+mod rates;
+mod redaction;
 mod reload;
+mod request_limits;
+mod screening;
 mod seal;
+mod settings;
 mod shared_store;
 mod smoke;
+mod starting_and_stopping;
 mod tls;
+mod tokens;

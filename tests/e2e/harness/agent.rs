@@ -22,6 +22,46 @@ pub fn hang_up() -> io::Result<()> {
     Err(io::ErrorKind::ConnectionAborted.into())
 }
 
+/// Lets a test decide when a script goes on.
+#[derive(Clone, Default)]
+pub struct Gate(Arc<AtomicUsize>);
+
+impl Gate {
+    /// Lets one `pass` return.
+    pub fn open_once(&self) {
+        self.0.fetch_add(1, SeqCst);
+    }
+
+    pub fn pass(&self) {
+        super::wait_until("the gate to open", || {
+            self.0.fetch_update(SeqCst, SeqCst, |open| open.checked_sub(1)).is_ok()
+        });
+    }
+}
+
+/// Opens a stream and keeps it until the guard closes it. Other requests get `stock`.
+pub fn holds_streams(request: &Request, wire: &mut Wire) -> io::Result<()> {
+    if !request.text().contains("SendStreamingMessage") {
+        return stock(request, wire);
+    }
+    wire.start_events()?;
+    wire.is_closed();
+    hang_up()
+}
+
+/// A 1.0 event that adds `text` to an artifact.
+pub fn artifact_chunk(request: &Request, text: &str) -> Value {
+    let artifact = json!({"artifactId": "a1", "parts": [{"text": text}]});
+    let update = json!({"taskId": "t1", "contextId": "c1", "append": true, "artifact": artifact});
+    in_binding_of(request, json!({"artifactUpdate": update}))
+}
+
+/// The text of an `artifact_chunk` that came over JSON-RPC, or nothing for another event.
+pub fn chunk_text(event: &str) -> String {
+    let data = super::data_of(event);
+    data["result"]["artifactUpdate"]["artifact"]["parts"][0]["text"].as_str().unwrap_or_default().to_owned()
+}
+
 #[derive(Default)]
 struct Record {
     seen: Mutex<Vec<Request>>,
@@ -55,6 +95,14 @@ impl Agent {
     pub fn wrapped(wrap: impl Fn(TcpStream) -> Wire + Send + 'static, script: impl Script) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         socket2::SockRef::from(&listener).listen(4096).unwrap();
+        Self::on_listener(listener, wrap, script)
+    }
+
+    pub fn on_listener(
+        listener: TcpListener,
+        wrap: impl Fn(TcpStream) -> Wire + Send + 'static,
+        script: impl Script,
+    ) -> Self {
         let address = listener.local_addr().unwrap();
         let accept = move || {
             let (socket, _) = listener.accept()?;

@@ -55,6 +55,14 @@ impl Guard {
         wire
     }
 
+    /// Sends bytes that need not be a whole or a valid request.
+    #[track_caller]
+    pub fn send_raw(&self, bytes: impl AsRef<[u8]>) -> Response {
+        let mut wire = self.connect();
+        let _ = wire.write(bytes);
+        wire.response().expect("no whole response came")
+    }
+
     pub fn pid(&self) -> u32 {
         self.process.child.id()
     }

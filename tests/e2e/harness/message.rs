@@ -117,6 +117,13 @@ pub fn user_message(text: &str) -> Value {
     json!({"messageId": "m1", "role": "ROLE_USER", "parts": [{"text": text}]})
 }
 
+/// A `user_message` with one more field.
+pub fn message_with(field: &str, value: Value) -> Value {
+    let mut message = user_message("hello");
+    message[field] = value;
+    message
+}
+
 #[derive(Clone, Debug)]
 pub struct Request {
     pub method: String,
@@ -152,6 +159,10 @@ impl Request {
         Self::rpc("SendMessage", json!({"message": user_message(text)}))
     }
 
+    pub fn say_with(field: &str, value: Value) -> Self {
+        Self::rpc("SendMessage", json!({"message": message_with(field, value)}))
+    }
+
     pub fn stream(text: &str) -> Self {
         Self::rpc("SendStreamingMessage", json!({"message": user_message(text)}))
     }
@@ -171,6 +182,11 @@ impl Request {
     /// With the token that `Setup::peers` gave to `peer`.
     pub fn by(self, peer: &str) -> Self {
         self.token(&token_of(peer))
+    }
+
+    /// The text of a request made by `say` or `stream`.
+    pub fn said(&self) -> String {
+        self.json()["params"]["message"]["parts"][0]["text"].as_str().unwrap_or_default().to_owned()
     }
 
     pub fn head_bytes(&self) -> Vec<u8> {

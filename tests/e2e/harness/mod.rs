@@ -6,6 +6,7 @@ mod agent;
 mod guard;
 mod message;
 mod setup;
+mod table;
 mod wire;
 
 use std::time::{Duration, Instant};
@@ -18,6 +19,7 @@ pub use {
     rustix::process::Signal,
     serde_json::{Value, json},
     setup::*,
+    table::*,
     wire::*,
 };
 
@@ -45,6 +47,11 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 /// The token that `Setup::peers` gives to `name`. It is too long to guess.
 pub fn token_of(name: &str) -> String {
     sha256(name)[..40].to_owned()
+}
+
+/// Looks like an OpenAI key.
+pub fn fake_key() -> String {
+    format!("{}-Zq{}Xw", "sk", &sha256("key")[..44])
 }
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {

@@ -59,6 +59,11 @@ impl Setup {
         self.env("A2A_PEER_TOKENS", entries.join(","))
     }
 
+    /// With a rate limit that no test reaches.
+    pub fn unhurried(self) -> Self {
+        self.env("A2A_RATE_LIMIT", "1000000")
+    }
+
     /// Replaces any flag of this name.
     pub fn flag(self, name: &str, value: impl AsRef<str>) -> Self {
         self.without_flag(name).also_flag(name, value)

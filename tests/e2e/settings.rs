@@ -39,6 +39,16 @@ fn the_defaults_are_the_documented_ones_and_the_example_shows_them() {
 }
 
 #[test]
+fn a_file_as_editors_save_it_means_the_same() {
+    assert_eq!(from_file(format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n"))), from_file(EXAMPLE));
+    let lists = "trusted_proxies = ['_10.0.0.0/8_']\nobserve = ['_rate_limited_']\nauth.trusted_peers = ['_alice_']\n\
+                 doors = { hosts = ['_box_'], origins = ['_app://a_'] }\nroutes.extra = ['_GET /x_']\n\
+                 webhooks.origins = ['_https://a.example_']\nscreening.disabled_rules = ['_role_fr_']\nredaction.disabled_rules = ['_jwt_']";
+    let padded = |pad: &str| lists.replace("'_", &format!("'{pad}")).replace("_'", &format!("{pad}'"));
+    assert_eq!(from_file(padded(" ")), from_file(padded("")));
+}
+
+#[test]
 fn flags_beat_variables_and_variables_beat_the_file() {
     let setup = Setup::new().toml("listen = '127.0.0.1:1'\nlimits.calls_per_minute = 7");
     let listen = |setup: &Setup, flags: &[&str]| {

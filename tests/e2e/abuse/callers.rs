@@ -17,6 +17,42 @@ fn started(guard: &Guard, bytes: &[u8]) -> Wire {
 }
 
 #[test]
+fn two_thousand_connections_trickle_or_say_nothing() {
+    let agent = Agent::start();
+    let guard = capped(&agent, "limits.head_seconds = 8\nlimits.body_seconds = 8").start();
+    let starts =
+        [Vec::new(), b"POST / HTTP/1.1\r\nX-Slow: ".to_vec(), hello().header("Content-Length", "999").head_bytes()];
+    endure(&guard, |bystander| {
+        let mut wires: Vec<Wire> = starts.iter().cycle().take(2000).map(|start| started(&guard, start)).collect();
+        for _ in 0..3 {
+            let trickling = wires.iter_mut().enumerate().filter(|(index, _)| index % 3 > 0);
+            trickling.for_each(|(_, wire)| drop(wire.write("a")));
+            bystander.is_served();
+        }
+        for wire in &mut wires {
+            wire.response().unwrap().assert_refused(408, "request_timeout");
+        }
+    });
+    assert!(rogues_calls(&agent).is_empty());
+}
+
+#[test]
+fn unfinished_heads_and_bodies_add_up_to_more_than_the_memory_cap() {
+    let agent = Agent::start();
+    let guard = capped(&agent, "").start();
+    let head = format!("POST / HTTP/1.1\r\nX-Big: {}", "a".repeat(60_000)).into_bytes();
+    let body = hello().with_body(vec![b' '; 1_000_000]).header("Content-Length", "1000001").bytes();
+    for (start, count) in [(head, 2000), (body, 300)] {
+        endure(&guard, |bystander| {
+            let earlier = guard.metric(r#"a2a_guard_refusals_total{reason="overloaded"}"#);
+            let _held: Vec<Wire> = (0..count).map(|_| started(&guard, &start)).collect();
+            wait_until("a refusal", || guard.metric(r#"a2a_guard_refusals_total{reason="overloaded"}"#) > earlier);
+            bystander.is_served();
+        });
+    }
+}
+
+#[test]
 fn endless_chunks_heads_and_nesting_are_cut_short() {
     let agent = Agent::start();
     let guard = capped(&agent, "").start();
@@ -172,4 +208,32 @@ fn the_metrics_listener_cannot_be_used_to_take_the_descriptors() {
         let _held: Vec<Wire> = (0..300).map(|_| Wire::to(guard.metrics_address)).collect();
         bystander.is_served();
     });
+}
+
+#[test]
+fn a_strangers_unfinished_heads_leave_room_for_a_peers_large_message() {
+    let agent = Agent::start();
+    let guard = capped(&agent, "limits.head_seconds = 600").start();
+    let head = format!("POST / HTTP/1.1\r\nX-Big: {}", "a".repeat(60_000));
+    let _held: Vec<Wire> = (0..700).map(|_| started(&guard, head.as_bytes())).collect();
+    wait_until("a refusal", || guard.metric(r#"a2a_guard_refusals_total{reason="overloaded"}"#) > 0.0);
+    guard.send(Request::say(&"word ".repeat(40_000)).by("bystander")).assert_served();
+}
+
+#[test]
+fn a_hang_up_is_noticed_behind_pipelined_bytes() {
+    let agent = agent_for_rogue(|_, wire| {
+        wire.start_events()?;
+        wire.is_closed();
+        hang_up()
+    });
+    let guard = capped(&agent, "").start();
+    let request = Request::stream("hold").by("rogue");
+    for (name, with_it, later) in [("sent with the call", "\r\n", ""), ("sent later", "", "GET /")] {
+        let mut stream = started(&guard, &[&request.bytes(), with_it.as_bytes()].concat());
+        stream.response_head().unwrap().assert_served();
+        stream.write(later).unwrap();
+        drop(stream);
+        wait_until(name, || guard.metric("a2a_guard_open_streams") == 0.0);
+    }
 }

@@ -1,5 +1,7 @@
 //! The guard is killed, reloaded and short of disk space.
 
+use rustix::process::{Pid, prlimit};
+
 use super::*;
 
 #[test]
@@ -94,6 +96,28 @@ fn assert_owned(guard: &Guard, tasks: &[String]) {
         wire.send(&Request::get_task(task).by("rogue")).assert_served();
         wire.send(&Request::get_task(task).by("bystander")).assert_refused(200, "task_not_found");
     }
+}
+
+#[test]
+fn on_a_full_disk_no_id_goes_out_unrecorded_old_tasks_stay_readable_and_the_store_recovers() {
+    let agent = Agent::scripted(returns_tasks);
+    // With so short a life, each use of a task is due to renew its record.
+    let guard = capped(&agent, "ownership.expire_seconds = 900").ulimit("-S -f 400").start();
+    let tasks = fill_store(&guard);
+    // A small write may still fit where a large one did not.
+    let limit_files = |current| {
+        let limit = Rlimit { current, maximum: getrlimit(Resource::Fsize).maximum };
+        prlimit(Some(Pid::from_child(&guard.process.child)), Resource::Fsize, limit).unwrap();
+    };
+    limit_files(Some(100_000));
+    let mut stream = guard.open(Request::stream("hello").by("rogue"));
+    assert_eq!(data_of(&stream.event().unwrap().unwrap())["error"]["code"], -32603);
+    drop(stream);
+    std::thread::sleep(Duration::from_millis(1100));
+    assert_owned(&guard, &tasks);
+
+    limit_files(getrlimit(Resource::Fsize).maximum);
+    endure(&guard, |_| assert_owned(&guard, &tasks));
 }
 
 #[test]

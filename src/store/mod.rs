@@ -87,7 +87,7 @@ pub trait Store: Send + Sync {
     /// What `take` would answer.
     async fn peek(&self, meter: Meter, who: &str, limit: u32) -> Result<Allowance, Unavailable>;
 
-    /// With no keys this costs nothing, and fails if the store is known to be down.
+    /// With no keys, tells whether the store is up. That costs nothing while no call has failed.
     async fn lookup(&self, keys: &[Key]) -> Result<Vec<Option<Arc<str>>>, Unavailable>;
 
     /// Stores each value whose key is free, and renews each that is there already. Gives what the

@@ -18,7 +18,7 @@ from harness.agent import CARD_PATH, JSONRPC_PATH
 from harness.client import SdkError, message, state
 from harness.guard import http, new_token
 from harness.pki import Authority
-from harness.process import SUITE, wait_for
+from harness.process import SUITE, Process, wait_for
 from harness.redis import Redis
 
 ALICE, BOB = new_token(), new_token()
@@ -212,12 +212,14 @@ def test_using_a_task_renews_it_for_its_owner_only(redis, join):
 
 
 def test_a_server_that_forgets_its_scripts_refuses_no_call(redis, join):
-    guard = join(redis.url, A2A_RATE_LIMIT="3", A2A_MAX_PINGPONG_TURNS="9")
-    verdicts = []
-    for _ in range(4):
-        redis.ask("SCRIPT", "FLUSH")
-        verdicts.append(say(guard))
-    assert verdicts == [SERVED, SERVED, SERVED, LIMITED]
+    guard = join(redis.url, A2A_RATE_LIMIT="30", A2A_MAX_PINGPONG_TURNS="9")
+    flush = ["redis-cli", "-p", str(redis.port), "-r", "1000000", "SCRIPT", "FLUSH"]
+
+    with Process(flush, redis.directory / "flush.log"):
+        wait_for(lambda: redis.figure("total_commands_processed") > 1000, "the flushing")
+        verdicts = [say(guard) for _ in range(31)]
+
+    assert verdicts == [SERVED] * 30 + [LIMITED]
 
 
 OUTAGES = {
@@ -317,16 +319,18 @@ def test_local_counting_goes_on_from_what_the_guard_has_admitted(redis, join):
     assert [say(idle), say(idle)] == [SERVED, LIMITED], "the server's count holds again"
 
 
-def test_ownership_never_falls_back(redis, agent, join):
-    guard = join(redis.url, "local_fallback = true")
+@pytest.mark.parametrize("outage", ["killed", "paused"])
+def test_ownership_never_falls_back(outage, redis, agent, join):
+    guard = join(redis.url, "local_fallback = true", deadline=3000)
     task = new_task(guard)
     seen = agent.watch()
 
-    redis.kill()
+    OUTAGES[outage][0](redis)
 
+    # First, so that this very call is how the guard learns of the outage.
+    assert say(guard) == UNAVAILABLE
     assert [get(guard, token, task) for token in (ALICE, BOB)] == [UNAVAILABLE] * 2
     assert say(guard, contextId="a-new-one") == UNAVAILABLE
-    assert say(guard) == UNAVAILABLE
     assert seen() == []
     assert verdict(http.get(guard.url + CARD_PATH)) == SERVED
 

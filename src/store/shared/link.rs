@@ -4,13 +4,15 @@
 //! whose answer is lost is not sent again, since it may have been counted.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, ErrorKind, FromRedisValue, RedisError, RedisResult, ScriptInvocation};
+use redis::{AsyncConnectionConfig, Client, ErrorKind, FromRedisValue, RedisError, RedisResult};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
+use super::script::Call;
 use crate::store::Unavailable;
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
@@ -28,27 +30,28 @@ pub struct Link {
 
 impl Link {
     /// The server counts as up while it runs `probe` within the deadline.
-    pub fn start(client: Client, probe: ScriptInvocation<'static>, deadline: Duration) -> Self {
+    pub fn start(client: Client, probe: Call<'static>, deadline: Duration) -> Self {
         let (publish, state) = watch::channel(None);
-        let keeper = Arc::new(Keeper { client, probe, deadline, call_failed: Notify::new() });
+        let keeper =
+            Arc::new(Keeper { client, probe, deadline, call_failed: Notify::new(), is_in_doubt: false.into() });
         tokio::spawn(keeper.clone().keep(publish));
         Self { state, keeper }
     }
 
-    /// One round trip. A server that has forgotten the script runs nothing, and is sent it again.
-    pub async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Result<T, Unavailable> {
-        self.call(async { Ok(script.invoke_async(&mut self.connection().await?).await?) }).await
+    pub async fn run<T: FromRedisValue>(&self, script: &Call<'_>) -> Result<T, Unavailable> {
+        self.call(async { Ok(script.send(&mut self.connection().await?).await?) }).await
     }
 
     pub async fn get(&self, keys: Vec<String>) -> Result<Vec<Option<String>>, Unavailable> {
-        self.call(async {
-            let mut connection = self.connection().await?;
-            if keys.is_empty() {
-                return Ok(Vec::new());
-            }
-            Ok(redis::cmd("MGET").arg(keys).query_async(&mut connection).await?)
-        })
-        .await
+        self.call(async { Ok(redis::cmd("MGET").arg(keys).query_async(&mut self.connection().await?).await?) }).await
+    }
+
+    /// Asks the server only if a call has failed since its last good probe.
+    pub async fn check(&self) -> Result<(), Unavailable> {
+        if self.keeper.is_in_doubt.load(Ordering::Relaxed) {
+            return self.probe().await;
+        }
+        self.call(self.connection()).await.map(drop)
     }
 
     pub async fn probe(&self) -> Result<(), Unavailable> {
@@ -62,15 +65,19 @@ impl Link {
     }
 
     async fn call<T>(&self, work: impl Future<Output = Result<T, Unavailable>>) -> Result<T, Unavailable> {
-        self.keeper.in_time(work).await.inspect_err(|_| self.keeper.call_failed.notify_one())
+        self.keeper.in_time(work).await.inspect_err(|_| {
+            self.keeper.is_in_doubt.store(true, Ordering::Relaxed);
+            self.keeper.call_failed.notify_one();
+        })
     }
 }
 
 struct Keeper {
     client: Client,
-    probe: ScriptInvocation<'static>,
+    probe: Call<'static>,
     deadline: Duration,
     call_failed: Notify,
+    is_in_doubt: AtomicBool,
 }
 
 impl Keeper {
@@ -96,10 +103,10 @@ impl Keeper {
     /// Lets calls use the connection from its first good probe to its first bad one.
     async fn offer(&self, mut connection: MultiplexedConnection, state: &watch::Sender<State>) -> Unavailable {
         loop {
-            if let Err(cause) = self.in_time(async { Ok(self.probe.invoke_async::<()>(&mut connection).await?) }).await
-            {
+            if let Err(cause) = self.in_time(async { Ok(self.probe.send::<()>(&mut connection).await?) }).await {
                 return cause;
             }
+            self.is_in_doubt.store(false, Ordering::Relaxed);
             state.send_replace(Some(Ok(connection.clone())));
             let _ = timeout(PROBE_INTERVAL, self.call_failed.notified()).await;
         }

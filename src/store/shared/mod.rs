@@ -3,16 +3,17 @@
 mod client;
 mod fallback;
 mod link;
+mod script;
 #[cfg(test)]
 mod tests;
 
 use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
-use redis::{Script, ScriptInvocation};
 
 use self::fallback::Fallback;
 use self::link::Link;
+use self::script::{Call, Script};
 use super::{Key, Meter, Store, Unavailable};
 use crate::check::Allowance;
 use crate::config::Settings;
@@ -21,7 +22,7 @@ use crate::config::store::StoreUrl;
 /// Part of every key. It changes when the name or the content of any key does.
 const FORMAT_VERSION: u32 = 1;
 /// For each meter, as in the embedded store: strangers must not be able to fill the server.
-const MOST_WINDOWS: usize = 50_000;
+const MOST_WINDOWS: u32 = 50_000;
 
 static WINDOW: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("window.lua")));
 static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("claim.lua")));
@@ -83,13 +84,11 @@ impl Names {
         format!("{}:record:{}", self.0, hex::encode(key.0))
     }
 
-    fn window<'s>(&self, script: &'s Script, table: &str, who: &str, limit: u32, ask: Ask) -> ScriptInvocation<'s> {
-        let mut call = script.prepare_invoke();
-        for name in [&hex::encode(Key::new(b'w', who).0), "index", "overflow"] {
-            call.key(format!("{}:{table}:{name}", self.0));
-        }
-        call.arg(limit).arg(ask == Ask::Take).arg(MOST_WINDOWS);
-        call
+    fn window<'s>(&self, script: &'s Script, table: &str, who: &str, limit: u32, ask: Ask) -> Call<'s> {
+        let own = hex::encode(Key::new(b'w', who).0);
+        let keys = [&own, "index", "overflow"].map(|name| format!("{}:{table}:{name}", self.0)).into();
+        let arguments = [limit, (ask == Ask::Take).into(), MOST_WINDOWS].map(|number| number.to_string()).into();
+        Call { script, keys, arguments }
     }
 }
 
@@ -104,20 +103,25 @@ impl Store for Shared {
     }
 
     async fn lookup(&self, keys: &[Key]) -> Result<Vec<Option<Arc<str>>>, Unavailable> {
+        if keys.is_empty() {
+            return self.link.check().await.map(|()| Vec::new());
+        }
         let values = self.link.get(keys.iter().map(|&key| self.names.record(key)).collect()).await?;
         Ok(values.into_iter().map(|value| value.map(Arc::from)).collect())
     }
 
     async fn claim(&self, records: &[(Key, Arc<str>)]) -> Result<Vec<Arc<str>>, Unavailable> {
-        let mut call = CLAIM.arg(self.lifetime_seconds);
+        let mut call = Call { script: &CLAIM, keys: Vec::new(), arguments: vec![self.lifetime_seconds.to_string()] };
         for (key, value) in records {
-            call.key(self.names.record(*key)).arg(&**value);
+            call.keys.push(self.names.record(*key));
+            call.arguments.push(value.to_string());
         }
         Ok(self.link.run::<Vec<String>>(&call).await?.into_iter().map(Arc::from).collect())
     }
 
     async fn take_turn(&self, key: Key, limit: u32) -> Result<bool, Unavailable> {
-        self.link.run(TURN.key(self.names.record(key)).arg(self.lifetime_seconds).arg(limit)).await
+        let arguments = vec![self.lifetime_seconds.to_string(), limit.to_string()];
+        self.link.run(&Call { script: &TURN, keys: vec![self.names.record(key)], arguments }).await
     }
 
     async fn ping(&self) -> Result<(), Unavailable> {

@@ -26,7 +26,8 @@ impl Clocked {
 
     async fn ask(&self, ask: Ask, who: &str, limit: u32, time: u64) -> Allowance {
         let mut call = self.store.names.window(&self.script, "calls", who, limit, ask);
-        allowance_after(self.store.link.run(call.arg(time / SECOND).arg(time % SECOND)).await.unwrap())
+        call.arguments.extend([time / SECOND, time % SECOND].map(|part| part.to_string()));
+        allowance_after(self.store.link.run(&call).await.unwrap())
     }
 }
 

@@ -1,0 +1,100 @@
+# Alerts for a2a-guard. Test a change with `promtool test rules tests/rules.yml`.
+groups:
+  - name: a2a-guard
+    rules:
+      - alert: A2AGuardDown
+        expr: up{job="a2a-guard"} == 0 or absent(up{job="a2a-guard"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Prometheus cannot scrape the guard.
+          description: Read `journalctl -u a2a-guard`, and check the scrape target.
+
+      - alert: A2AGuardBypassOpen
+        expr: a2a_guard_bypass_open == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The agent can be reached around the guard.
+          description: Run `a2a-guard doctor`. With the seal, run `systemctl reload a2a-guard-seal`.
+
+      - alert: A2AGuardAgentDown
+        expr: |
+          sum without (kind) (increase(a2a_guard_upstream_errors_total{kind=~"connect|timeout"}[3m])) > 0
+          unless
+          sum without (operation, peer, status) (increase(a2a_guard_requests_total{status="2xx"}[3m])) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Calls do not reach the agent, and none succeeds.
+          description: Start the agent, or correct `upstream`.
+
+      - alert: A2AGuardStoreUnavailable
+        expr: increase(a2a_guard_refusals_total{reason="store_unavailable"}[2m]) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: Calls are refused because the store does not answer.
+          description: Check the store's server, or the disk of the state directory.
+
+      - alert: A2AGuardAuditRecordsLost
+        expr: increase(a2a_guard_audit_records_lost_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Audit records could not be written.
+          description: Check the disk of the state directory.
+
+      - alert: A2AGuardBrowserAttempts
+        expr: |
+          sum without (reason) (
+            increase(a2a_guard_refusals_total{reason=~"browser_.+|host_not_allowed"}[10m])
+            + increase(a2a_guard_observed_total{reason=~"browser_.+|host_not_allowed"}[10m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A web page, or a caller with a foreign Host, tried to reach the agent.
+          description: "`a2a-guard audit show` lists the attempts. Add your own names and pages to `[doors]`."
+
+      - alert: A2AGuardTokenGuessing
+        expr: sum without (reason) (increase(a2a_guard_refusals_total{reason=~"token_invalid|auth_throttled"}[5m])) > 20
+        labels: {severity: warning}
+        annotations:
+          summary: More than 20 wrong tokens came in 5 minutes.
+          description: "`a2a-guard audit show` gives the addresses."
+
+      - alert: A2AGuardReloadFailed
+        expr: a2a_guard_reload_failed == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The last reload failed. The old settings apply, and the next start would fail.
+          description: Run `a2a-guard validate`, correct the settings and reload.
+
+      - alert: A2AGuardRestartNeeded
+        expr: a2a_guard_restart_needed == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A changed setting waits for a restart.
+          description: The guard's log names it. Restart the guard.
+
+      - alert: A2AGuardTokenExpiring
+        expr: a2a_guard_token_expiry_timestamp_seconds{token="current"} - time() < 7 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The token of {{ $labels.peer }} expires within 7 days, or has expired."
+          description: Run `a2a-guard peer rotate` or `a2a-guard peer revoke`, then reload.
+
+      - alert: A2AGuardCertificateExpiring
+        expr: (a2a_guard_tls_certificate_expiry_timestamp_seconds > 0) - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: The guard's certificate expires within 14 days, or has expired.
+          description: Renew it, then reload.
+
+      - alert: A2AGuardKeysStale
+        expr: increase(a2a_guard_jwks_fetch_failures_total[30m]) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: The identity provider's keys cannot be fetched. The cached ones apply.
+          description: The guard's log gives the cause.

@@ -4,7 +4,9 @@
 # Needs Python 3.11 and Node.js 20.19, or later ones. Installs what else is missing:
 #   - the Debian packages in debian-packages.txt, system-wide, with sudo unless run as root.
 #     Their services are neither started nor enabled.
-#   - pytest and the A2A SDKs, at pinned versions, under target/real/.
+#   - pytest, the A2A SDKs and the manifests' checkers, at pinned versions, under target/real/.
+#   - cargo-deb and a Debian root to boot, also there, when the systemd tests first run.
+# The tests that make namespaces need root, and fail without it.
 # Builds the debug guard, unless A2A_GUARD_BIN names a binary.
 set -euo pipefail
 

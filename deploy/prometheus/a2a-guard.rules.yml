@@ -20,7 +20,7 @@ groups:
 
       - alert: A2AGuardAgentDown
         expr: |
-          sum without (kind) (increase(a2a_guard_upstream_errors_total{kind=~"connect|timeout"}[3m])) > 0
+          sum without (kind) (increase(a2a_guard_upstream_errors_total{kind=~"connect|tls|timeout"}[3m])) > 0
           unless
           sum without (operation, peer, status) (increase(a2a_guard_requests_total{status="2xx"}[3m])) > 0
         for: 1m
@@ -30,11 +30,11 @@ groups:
           description: Start the agent, or correct `upstream`.
 
       - alert: A2AGuardStoreUnavailable
-        expr: increase(a2a_guard_refusals_total{reason="store_unavailable"}[2m]) > 0
-        for: 3m
+        expr: a2a_guard_store_up == 0
+        for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Calls are refused because the store does not answer.
+          summary: The store does not answer, so calls that need it are refused.
           description: Check the store's server, or the disk of the state directory.
 
       - alert: A2AGuardAuditRecordsLost
@@ -86,7 +86,7 @@ groups:
           description: Run `a2a-guard peer rotate` or `a2a-guard peer revoke`, then reload.
 
       - alert: A2AGuardCertificateExpiring
-        expr: (a2a_guard_tls_certificate_expiry_timestamp_seconds > 0) - time() < 14 * 86400
+        expr: a2a_guard_tls_certificate_expiry_timestamp_seconds - time() < 14 * 86400
         labels: {severity: warning}
         annotations:
           summary: The guard's certificate expires within 14 days, or has expired.

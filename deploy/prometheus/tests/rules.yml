@@ -58,14 +58,14 @@ tests:
   - name: a store that stays away, but not one failure
     interval: 1m
     input_series:
-      - {series: 'a2a_guard_refusals_total{instance="away", reason="store_unavailable"}', values: 0+3x10}
-      - {series: 'a2a_guard_refusals_total{instance="once", reason="store_unavailable"}', values: 0 0 1x8}
+      - {series: 'a2a_guard_store_up{instance="away"}', values: 1 0x5}
+      - {series: 'a2a_guard_store_up{instance="once"}', values: 1 1 0 1x3}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertname="A2AGuardStoreUnavailable", alertstate="firing"})
-        eval_time: 3m
+        eval_time: 1m
         exp_samples: []
       - expr: count by (instance) (ALERTS{alertname="A2AGuardStoreUnavailable", alertstate="firing"})
-        eval_time: 5m
+        eval_time: 2m
         exp_samples: [{labels: '{instance="away"}', value: 1}]
 
   - name: one lost record, for a quarter of an hour
@@ -148,18 +148,18 @@ tests:
         eval_time: 6m
         exp_samples: [{labels: '{instance="guard", peer="alice"}', value: 1}]
 
-  - name: a certificate's last two weeks, but not a guard without TLS
+  - name: a certificate's last two weeks, but not a renewed one
     interval: 1m
     input_series:
-      - {series: 'a2a_guard_tls_certificate_expiry_timestamp_seconds{instance="tls"}', values: 1209900x10}
-      - {series: 'a2a_guard_tls_certificate_expiry_timestamp_seconds{instance="plain"}', values: 0x10}
+      - {series: 'a2a_guard_tls_certificate_expiry_timestamp_seconds{instance="old"}', values: 1209900x10}
+      - {series: 'a2a_guard_tls_certificate_expiry_timestamp_seconds{instance="renewed"}', values: 1209900x3 7776000x7}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertname="A2AGuardCertificateExpiring", alertstate="firing"})
         eval_time: 4m
         exp_samples: []
       - expr: count by (instance) (ALERTS{alertname="A2AGuardCertificateExpiring", alertstate="firing"})
         eval_time: 6m
-        exp_samples: [{labels: '{instance="tls"}', value: 1}]
+        exp_samples: [{labels: '{instance="old"}', value: 1}]
 
   - name: a provider that stays away, but not one failure
     interval: 1m

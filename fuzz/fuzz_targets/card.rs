@@ -9,7 +9,7 @@ use a2a_guard_fuzz::a2a::json::Document;
 use a2a_guard_fuzz::config::Config;
 use a2a_guard_fuzz::config_with;
 use a2a_guard_fuzz::input::JsonMaker;
-use a2a_guard_fuzz::rewrite::card::rewrite;
+use a2a_guard_fuzz::rewrite::card::{Circumstances, rewrite};
 use a2a_guard_fuzz::rewrite::front::Front;
 use serde_json::Value;
 use url::Url;
@@ -39,7 +39,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let reply = if is_wrapped { format!(r#"{{"id":1,"result":{card}}}"#) } else { card };
     let rewritten = |reply: &str| {
         let front = Front::new(GUARD.into(), &config.settings.upstream);
-        rewrite(reply.as_bytes(), false, front, config).map(|card| card.text)
+        rewrite(reply.as_bytes(), Circumstances::default(), front, config).map(|card| card.text)
     };
     let card_in = |reply: &str| {
         let mut tree: Value = serde_json::from_str(reply).unwrap();

@@ -55,7 +55,8 @@ def installed(tmp_path_factory):
         start_agent(machine)
         try:
             assert call(machine, PAGE) == "200", "before the guard, a page reaches the agent"
-            [five_minutes] = steps("Five minutes")
+            [five_minutes] = code_blocks("../README.md", "sh", "Run it as a service")
+            assert [five_minutes] == steps("Five minutes")
             machine.run(five_minutes)
             yield machine
         finally:

@@ -19,6 +19,13 @@ impl Budget {
     pub fn charge(&self, limits: &Limits) -> Charge {
         Charge { used: self.0.clone(), limit: limits.buffered_bytes.get().into(), bytes: 0 }
     }
+
+    /// Anyone can send a head, so most of the budget is kept from heads.
+    pub fn charge_for_head(&self, limits: &Limits) -> Charge {
+        let mut charge = self.charge(limits);
+        charge.limit /= 4;
+        charge
+    }
 }
 
 /// A share of the budget, given back when dropped.

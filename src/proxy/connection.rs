@@ -63,8 +63,8 @@ impl Proxy {
                 policy = policies.borrow_and_update().clone();
             }
             let limits = policy.limits();
-            let mut downstream =
-                Downstream::new(stream, start, limits.head_bytes.get() as usize, Some(self.budget.charge(limits)));
+            let charge = Some(self.budget.charge_for_head(limits));
+            let mut downstream = Downstream::new(stream, start, limits.head_bytes.get() as usize, charge);
             let deadline = first_deadline.take().unwrap_or_else(|| Instant::now() + limits.head_time());
             let head = match refusal {
                 Some(refusal) => Err(refusal.into()),

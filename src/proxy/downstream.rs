@@ -107,7 +107,9 @@ impl Downstream {
         Ok(body.into())
     }
 
+    /// Only after `read_body`.
     pub async fn hung_up(&mut self) {
+        Wire::controls(self.session.stream()).awaits_end = true;
         let _ = self.session.read_body_or_idle(true).await;
     }
 
@@ -177,6 +179,7 @@ impl Downstream {
 
     /// Gives the connection, with what has been read of its next request, if it can carry one.
     pub async fn into_next(self, drain_time: Duration) -> Option<(Stream, Option<BytesMut>)> {
+        Wire::controls(self.session.stream()).awaits_end = false;
         if self.session.will_keepalive() {
             return Some(timeout(drain_time, self.session.reuse()).await.ok()?.ok()??.into_parts());
         }

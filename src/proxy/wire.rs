@@ -1,7 +1,8 @@
 //! The connection under a pingora session. Unlike pingora's own it holds no buffer while idle, and
 //! it bounds a head's size and a reader's stall.
 
-use std::io;
+use std::collections::VecDeque;
+use std::io::{self, Read};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -21,6 +22,8 @@ use crate::refusal::Refusal;
 
 /// Writes up to this size are gathered, so that a head and a small body leave in one packet.
 const GATHERED_BYTES: usize = 16 << 10;
+/// Behind more pipelined bytes than this, a hang-up shows only at the next write.
+const READ_AHEAD_BYTES: usize = 16 << 10;
 
 pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static {}
 
@@ -53,11 +56,14 @@ pub struct Controls {
     pub head_limit: Option<HeadLimit>,
     /// pingora flushes a request's head before its body.
     pub skip_next_flush: bool,
+    /// A read keeps what comes for later, and gives only the end. pingora stops watching at the first pipelined byte.
+    pub awaits_end: bool,
 }
 
 pub struct Wire {
     transport: Box<dyn Transport>,
     gathered: Vec<u8>,
+    read_ahead: VecDeque<u8>,
     send_time: Duration,
     stall: Option<Pin<Box<Sleep>>>,
     controls: Mutex<Controls>,
@@ -69,6 +75,7 @@ impl Wire {
         Box::new(Self {
             transport: Box::new(transport),
             gathered: Vec::new(),
+            read_ahead: VecDeque::new(),
             send_time,
             stall: None,
             controls: Mutex::default(),
@@ -77,6 +84,19 @@ impl Wire {
 
     pub fn controls(stream: &Stream) -> parking_lot::MutexGuard<'_, Controls> {
         stream.as_any().downcast_ref::<Self>().expect("every stream is made by Wire::stream").controls.lock()
+    }
+
+    fn poll_end(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while self.read_ahead.len() < READ_AHEAD_BYTES {
+            let mut room = [0; 256];
+            let mut piece = ReadBuf::new(&mut room);
+            ready!(Pin::new(&mut self.transport).poll_read(context, &mut piece))?;
+            if piece.filled().is_empty() {
+                return Poll::Ready(Ok(()));
+            }
+            self.read_ahead.extend(piece.filled());
+        }
+        Poll::Pending
     }
 
     fn poll_progress<T>(&mut self, context: &mut Context<'_>, poll: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
@@ -103,15 +123,23 @@ impl Wire {
 
 impl AsyncRead for Wire {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let Self { transport, controls, .. } = self.get_mut();
-        let Some(limit) = &mut controls.get_mut().head_limit else {
-            return Pin::new(transport).poll_read(context, buffer);
-        };
-        limit.allow_more()?;
+        let wire = self.get_mut();
+        let controls = wire.controls.get_mut();
+        if controls.awaits_end {
+            return wire.poll_end(context);
+        }
+        controls.head_limit.as_mut().map_or(Ok(()), HeadLimit::allow_more)?;
         let before = buffer.filled().len();
-        let poll = Pin::new(transport).poll_read(context, buffer);
-        limit.read += buffer.filled().len() - before;
-        poll
+        if wire.read_ahead.is_empty() {
+            ready!(Pin::new(&mut wire.transport).poll_read(context, buffer))?;
+        } else {
+            let count = wire.read_ahead.read(buffer.initialize_unfilled())?;
+            buffer.advance(count);
+        }
+        if let Some(limit) = &mut controls.head_limit {
+            limit.read += buffer.filled().len() - before;
+        }
+        Poll::Ready(Ok(()))
     }
 }
 

@@ -94,7 +94,7 @@ impl Server {
         }
         tokio::spawn(plain::serve(metrics_listener, metrics_pages::MetricsPages(proxy.clone())));
         tokio::spawn(bypass::watch(proxy.clone()));
-        tokio::spawn(close_idle_connections(proxy.clone()));
+        tokio::spawn(release_idle_resources(proxy.clone()));
         tokio::spawn(watch_store(proxy.clone()));
         tokio::spawn(proxy.clone().keep_keys_fresh());
         tokio::spawn(reload::on_signal(hangups, sources, proxy.clone()));
@@ -149,9 +149,11 @@ async fn watch_store(proxy: Arc<Proxy>) {
     }
 }
 
-async fn close_idle_connections(proxy: Arc<Proxy>) {
+async fn release_idle_resources(proxy: Arc<Proxy>) {
     loop {
         sleep(Duration::from_secs(1)).await;
         proxy.agent.close_idle();
+        // The allocator gives memory back only while it is being used.
+        mimalloc::collect(false);
     }
 }

@@ -157,6 +157,7 @@ def haproxy(agent: Server) -> AbstractContextManager[Server]:
         bind 127.0.0.1:{port}
         log global
         option httplog
+        option http-no-delay
         timeout connect 5s
         timeout client 5m
         timeout server 5m

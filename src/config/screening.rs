@@ -25,6 +25,17 @@ impl Default for Screening {
     }
 }
 
+impl Screening {
+    pub fn built_in_rules(&self) -> impl Iterator<Item = &'static BuiltInRule> {
+        BUILT_IN.rules.iter().filter(|rule| !self.disabled_rules.contains(&rule.id))
+    }
+
+    pub fn rule_ids(&self) -> impl Iterator<Item = &str> {
+        let built_in = self.built_in_rules().map(|rule| rule.id.as_str());
+        built_in.chain(self.rules.iter().map(|rule| rule.id.as_str())).filter(|_| self.enabled)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {

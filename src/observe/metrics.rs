@@ -132,6 +132,9 @@ impl Metrics {
         for rule in policy.redactor.rule_ids() {
             self.redactions.with_label_values(&[&**rule]);
         }
+        for rule in policy.config.settings.screening.rule_ids() {
+            self.screening_matches.with_label_values(&[rule]);
+        }
     }
 
     pub fn page(&self) -> prometheus::Result<String> {

@@ -160,5 +160,5 @@ def test_typed_address_cannot_redirect_into_an_operation(sdk_agent, start_guard,
 
     assert reaches_agent(agent)
     assert not reaches_agent(guard)
-    assert guard.refusals()
-    assert guard.refusals().keys() <= DOOR_REASONS
+    # The browser may go on to ask for the error page's icon.
+    assert guard.refusals().keys() - {"route_unknown"} == {"browser_fetch_site"}

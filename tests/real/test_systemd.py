@@ -154,8 +154,9 @@ def test_five_minutes_guard_the_agents_own_port(machine):
     assert metric(machine, "a2a_guard_bypass_open") == 0
     assert metric(machine, "process_start_time_seconds") > 0
     warnings = machine.output("journalctl --quiet --unit a2a-guard --priority warning").splitlines()
-    # The real machine's limit on open files binds this one too.
-    assert [line for line in warnings if "fewer connections fit" not in line] == []
+    # The real machine's limit on open files binds this one too, and doctor's probes are refused.
+    expected = ["fewer connections fit", "a2a-guard-doctor.invalid"]
+    assert [line for line in warnings if not any(text in line for text in expected)] == []
     assert is_guarded(machine)
 
 

@@ -50,8 +50,7 @@ impl Screen {
         if !settings.enabled {
             return Ok(Self(None));
         }
-        let built_in: Vec<_> =
-            BUILT_IN.rules.iter().filter(|rule| !settings.disabled_rules.contains(&rule.id)).collect();
+        let built_in: Vec<_> = settings.built_in_rules().collect();
         let mut patterns = Vec::new();
         for rule in &built_in {
             let Some(pattern) = &rule.pattern else { continue };

@@ -12,6 +12,12 @@ use super::json::{Edits, Value, spells};
 const ID_FIELDS: [&str; 8] =
     ["id", "taskId", "contextId", "messageId", "artifactId", "referenceTaskIds", "pageToken", "nextPageToken"];
 const FILE_FIELDS: [&str; 3] = ["raw", "bytes", "fileWithBytes"];
+/// The keys that nearly every call or reply has. They say nothing.
+#[rustfmt::skip]
+const COMMON_KEYS: [&str; 18] = [
+    "jsonrpc", "id", "result", "kind", "message", "messageId", "role", "parts", "text", "task", "taskId", "contextId",
+    "status", "state", "artifact", "artifacts", "artifactId", "history",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place<'k> {
@@ -29,7 +35,7 @@ pub trait Reader {
     fn parts(&mut self, holder: Value<'_>, texts: &[Cow<'_, str>]) -> Option<Vec<String>>;
 }
 
-/// Shows `reader` every string and key under `value`, and collects its replacements.
+/// Shows `reader` every string and uncommon key under `value`, and collects its replacements.
 pub fn walk(value: Value<'_>, reader: &mut impl Reader) -> Edits {
     let mut walk = Walk { reader, edits: Edits::default() };
     walk.value(value, Place::Text(""), false);
@@ -61,7 +67,9 @@ impl<R: Reader> Walk<'_, R> {
     fn object(&mut self, object: Value<'_>, free_form: bool, is_part: bool) {
         for (key, value) in object.entries() {
             let name = key.as_str().unwrap_or_default();
-            self.text(key, &name, Place::Text(""));
+            if free_form || !COMMON_KEYS.contains(&&*name) {
+                self.text(key, &name, Place::Text(""));
+            }
             let is = |field: &str| !free_form && spells(&name, field);
             if is_part && is("text") && value.is_string() {
                 // `parts` has shown it.

@@ -22,6 +22,7 @@ struct Node {
     end: u32,
     /// The index of the first node after this value and all it holds.
     next: u32,
+    has_escape: bool,
 }
 
 /// Values and keys in document order.
@@ -42,13 +43,14 @@ impl<'t> Document<'t> {
         let mut at = 0;
         while at < length {
             let rest = &bytes[at as usize..];
+            let mut has_escape = false;
             let size = match rest[0] {
                 b'{' | b'[' if open.len() == max_depth => return Err(JsonError::TooDeep),
                 b'{' | b'[' => {
                     open.push(nodes.len());
                     1
                 }
-                b'"' => string_size(rest),
+                b'"' => string_size(rest, &mut has_escape),
                 b'-' | b'0'..=b'9' | b'a'..=b'z' => {
                     rest.iter().position(|byte| b",]} \t\r\n".contains(byte)).unwrap_or(rest.len())
                 }
@@ -64,7 +66,7 @@ impl<'t> Document<'t> {
                 }
             };
             let end = at + size as u32;
-            nodes.push(Node { start: at, end, next: nodes.len() as u32 + 1 });
+            nodes.push(Node { start: at, end, next: nodes.len() as u32 + 1, has_escape });
             at = end;
         }
         Ok(Self { text, nodes })
@@ -109,13 +111,14 @@ impl<'t> Document<'t> {
     }
 }
 
-fn string_size(from_quote: &[u8]) -> usize {
+fn string_size(from_quote: &[u8], has_escape: &mut bool) -> usize {
     let mut at = 1;
     while let Some(found) = memchr::memchr2(b'"', b'\\', &from_quote[at..]) {
         at += found + 1;
         if from_quote[at - 1] == b'"' {
             break;
         }
+        *has_escape = true;
         at += 1;
     }
     at
@@ -162,15 +165,18 @@ impl<'d> Value<'d> {
         self.first_byte() == b't'
     }
 
+    #[inline]
     pub fn as_str(self) -> Option<Cow<'d, str>> {
-        if !self.is_string() {
-            return None;
+        if self.document.nodes[self.index].has_escape {
+            return self.unescaped().map(Cow::Owned);
         }
-        let raw = self.raw();
-        if memchr::memchr(b'\\', raw.as_bytes()).is_none() {
-            return Some(Cow::Borrowed(&raw[1..raw.len() - 1]));
-        }
-        serde_json::Deserializer::from_str(raw).deserialize_bytes(LossyText).ok().map(Cow::Owned)
+        let Range { start, end } = self.span();
+        self.is_string().then(|| Cow::Borrowed(&self.document.text[start + 1..end - 1]))
+    }
+
+    #[inline(never)]
+    fn unescaped(self) -> Option<String> {
+        serde_json::Deserializer::from_str(self.raw()).deserialize_bytes(LossyText).ok()
     }
 
     fn children(self, of: u8) -> impl Iterator<Item = Self> {
@@ -219,16 +225,22 @@ impl<'d> Value<'d> {
 }
 
 /// Whether a server could read `key` as `name`: ProtoJSON takes snake_case, and Go ignores case.
+#[inline]
 pub fn spells(key: &str, name: &str) -> bool {
-    if key.len() < name.len() {
-        return false;
-    }
+    // Nearly all keys fail here, and a call makes some hundred of these tests.
+    let may_begin = |(first, wanted): (u8, u8)| first.eq_ignore_ascii_case(&wanted) || !first.is_ascii();
+    key.len() >= name.len()
+        && key.bytes().zip(name.bytes()).take(1).all(may_begin)
+        && (key == name || folds_to(key, name))
+}
+
+fn folds_to(key: &str, name: &str) -> bool {
     let folded = key.chars().filter(|&letter| letter != '_').map(|letter| match letter {
         '\u{17f}' => 's',
         '\u{212a}' => 'k',
         _ => letter.to_ascii_lowercase(),
     });
-    key == name || (!key.starts_with('_') && folded.eq(name.chars().map(|letter| letter.to_ascii_lowercase())))
+    folded.eq(name.chars().map(|letter| letter.to_ascii_lowercase()))
 }
 
 /// JavaScript agents cut text between the halves of a surrogate pair, which `String` refuses.

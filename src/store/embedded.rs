@@ -17,8 +17,8 @@ use crate::config::Config;
 
 const DEADLINE: Duration = Duration::from_secs(5);
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
-const MOST_JOBS: usize = 16_384;
-const LARGEST_BATCH: usize = 512;
+const MOST_BATCHES: usize = 4096;
+const BATCHES_IN_A_COMMIT: usize = 16;
 const CACHED_RECORDS: usize = 14_000;
 
 enum Work {
@@ -38,7 +38,9 @@ type Meters = [Mutex<Windows>; 3];
 
 pub struct Embedded {
     meters: Arc<Meters>,
-    jobs: SyncSender<Job>,
+    /// Jobs that have not been handed to the disk's thread yet.
+    gathered: Mutex<Vec<Job>>,
+    batches: SyncSender<Vec<Job>>,
     /// Spares a busy task the trip to the disk's thread.
     recent: Mutex<HashMap<Key, Record>>,
     /// For how many seconds a record needs no renewing: a small share of its life.
@@ -55,21 +57,28 @@ impl Embedded {
         let lifetime = ownership.lifetime().as_secs() as i64;
         let records = Records::open(&path, lifetime, ownership.store_bytes.get())
             .map_err(|error| format!("cannot open the store {}: {error}", path.display()))?;
-        let (jobs, queue) = sync_channel(MOST_JOBS);
+        let (batches, queue) = sync_channel(MOST_BATCHES);
         let meters = Arc::<Meters>::default();
         let shared = meters.clone();
         std::thread::Builder::new()
             .name("store".into())
             .spawn(move || serve(records, &queue, &shared))
             .map_err(|error| format!("cannot start the store's thread: {error}"))?;
-        Ok(Self { meters, jobs, recent: Mutex::default(), fresh_for: lifetime / 1000 })
+        Ok(Self { meters, gathered: Mutex::default(), batches, recent: Mutex::default(), fresh_for: lifetime / 1000 })
     }
 
     async fn ask(&self, work: Work) -> Result<Done, Unavailable> {
-        let too_slow = || Unavailable("the disk is too slow".into());
         let (reply, answer) = oneshot::channel();
-        self.jobs.try_send((work, reply)).map_err(|_| too_slow())?;
-        tokio::time::timeout(DEADLINE, answer).await.ok().and_then(Result::ok).ok_or_else(too_slow)?
+        self.gathered.lock().push((work, reply));
+        // The other requests that are ready now add their jobs, and share the wake-up and the commit.
+        tokio::task::yield_now().await;
+        let batch = std::mem::take(&mut *self.gathered.lock());
+        if !batch.is_empty() {
+            // A batch that finds no room is dropped, which fails each of its jobs.
+            let _ = self.batches.try_send(batch);
+        }
+        let answer = tokio::time::timeout(DEADLINE, answer).await.ok().and_then(Result::ok);
+        answer.ok_or_else(|| Unavailable("the disk is too slow".into()))?
     }
 
     /// The values, if all are known and fresh.
@@ -125,11 +134,14 @@ impl Store for Embedded {
     }
 }
 
-fn serve(mut records: Records, queue: &Receiver<Job>, meters: &Meters) {
+fn serve(mut records: Records, queue: &Receiver<Vec<Job>>, meters: &Meters) {
     let mut upkeep = Instant::now() + UPKEEP_INTERVAL;
     loop {
         match queue.recv_timeout(upkeep.saturating_duration_since(Instant::now())) {
-            Ok(first) => commit(&records, std::iter::once(first).chain(queue.try_iter()).take(LARGEST_BATCH).collect()),
+            Ok(first) => {
+                let batches = std::iter::once(first).chain(queue.try_iter()).take(BATCHES_IN_A_COMMIT);
+                commit(&records, batches.flatten().collect());
+            }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }

@@ -63,6 +63,7 @@ pub struct Controls {
 pub struct Wire {
     transport: Box<dyn Transport>,
     gathered: Vec<u8>,
+    has_let_others_run: bool,
     read_ahead: VecDeque<u8>,
     send_time: Duration,
     stall: Option<Pin<Box<Sleep>>>,
@@ -75,6 +76,7 @@ impl Wire {
         Box::new(Self {
             transport: Box::new(transport),
             gathered: Vec::new(),
+            has_let_others_run: false,
             read_ahead: VecDeque::new(),
             send_time,
             stall: None,
@@ -163,7 +165,13 @@ impl AsyncWrite for Wire {
         if std::mem::take(&mut self.controls.get_mut().skip_next_flush) {
             return Poll::Ready(Ok(()));
         }
+        // The other ready connections go first. Their sends then leave in a row, and wake the other side once.
+        if !self.gathered.is_empty() && !std::mem::replace(&mut self.has_let_others_run, true) {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         ready!(self.poll_send_gathered(context))?;
+        self.has_let_others_run = false;
         let poll = Pin::new(&mut self.transport).poll_flush(context);
         self.poll_progress(context, poll)
     }

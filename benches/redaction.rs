@@ -3,16 +3,15 @@
 // The crate is binary-only, so its modules are compiled in here, with parts and test imports that go unused.
 #![allow(dead_code, unused_imports)]
 
-#[path = "../src/config"]
-mod config {
-    pub mod redaction;
-    mod secret;
-    pub use secret::Secret;
-}
-#[path = "../src/rewrite/redact/mod.rs"]
-mod redact;
-mod refusal {
-    pub type RuleId = std::sync::Arc<str>;
+#[path = "../src"]
+mod product {
+    pub mod a2a;
+    pub mod config;
+    pub mod refusal;
+    pub mod testing;
+    pub mod rewrite {
+        pub mod redact;
+    }
 }
 
 use std::hash::{DefaultHasher, Hasher};
@@ -22,7 +21,8 @@ use std::time::Instant;
 
 use config::Secret;
 use config::redaction::Redaction;
-use redact::{Holdback, Redactor, Tally};
+use product::rewrite::redact::{Holdback, Redactor, Tally};
+use product::{a2a, config, refusal, testing};
 
 const PROSE_MB_PER_SECOND: f64 = 200.0;
 /// Eight times the input takes 8 times as long in linear time, and 64 times in quadratic time.

@@ -1,19 +1,17 @@
 //! `cargo bench --bench screening` measures speed, and fails if it is too low or time grows faster than the input.
 //! `cargo bench --bench screening -- DIRECTORY...` measures how much of the prose there is flagged.
 
+#![allow(dead_code, unused_imports, reason = "the benchmark uses a part of these modules, and none of their tests")]
+
 #[path = "../src"]
-#[allow(dead_code, unused_imports, reason = "the benchmark uses a part of these modules, and none of their tests")]
 mod product {
     pub mod check {
         pub mod screen;
     }
-    pub mod config {
-        pub mod screening;
-    }
-}
-
-mod refusal {
-    pub type RuleId = std::sync::Arc<str>;
+    pub mod a2a;
+    pub mod config;
+    pub mod refusal;
+    pub mod testing;
 }
 
 use std::collections::BTreeSet;
@@ -24,7 +22,7 @@ use std::time::Instant;
 use std::{env, fs, io};
 
 use product::check::screen::Screen;
-use product::config;
+use product::{a2a, config, refusal, testing};
 
 const MEGABYTE: usize = 1_000_000;
 const PROSE: &str = "The scheduler keeps one queue for each worker, and moves a job only when its owner has been idle \

@@ -69,7 +69,7 @@ reasons! {
         "add the caller's token to A2A_PEER_TOKENS or [peers]";
     TokenExpired "token_expired" 401 Some(-32050),
         "The token has expired. Get a new one.",
-        "issue a new token, or change peers.NAME.expires";
+        "the caller needs a new credential; for a named peer, run `peer rotate NAME --expires 90d`";
     AuthThrottled "auth_throttled" 429 Some(-32051),
         "Too many wrong tokens came from this address. Wait for Retry-After seconds.",
         "raise limits.wrong_tokens_per_minute, or give peers tokens of 32 characters or more";
@@ -99,7 +99,7 @@ reasons! {
         "add the operation to peers.NAME.operations";
     TaskNotFound "task_not_found" 404 Some(-32001),
         "Task not found",
-        "set peers.NAME.sees_all_tasks, or ownership.enabled = false";
+        "the id is unknown, expired or another peer's; callers need context ids of their own; peers.NAME.sees_all_tasks exempts a peer";
     WebhookNotAllowed "webhook_not_allowed" 403 Some(-32602),
         "The agent may not call this webhook. Ask the operator to allow its origin.",
         "add the origin to webhooks.origins";
@@ -111,7 +111,7 @@ reasons! {
         "raise A2A_MAX_PINGPONG_TURNS or limits.turns_per_context";
     StoreUnavailable "store_unavailable" 503 Some(-32603),
         "The guard's store does not answer. Try again shortly.",
-        "check the store, its disk space, and ownership.store_bytes";
+        "check the store's server; for the embedded store, the disk and ownership.store_bytes";
 }
 
 impl Reason {

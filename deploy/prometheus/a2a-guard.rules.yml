@@ -1,4 +1,4 @@
-# Alerts for a2a-guard. Test a change with `promtool test rules tests/rules.yml`.
+# Alerts for a2a-guard. The advice is for the package's service. Test a change with `promtool test rules tests/rules.yml`.
 groups:
   - name: a2a-guard
     rules:
@@ -16,18 +16,23 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The agent can be reached around the guard.
-          description: Run `a2a-guard doctor`. With the seal, run `systemctl reload a2a-guard-seal`.
+          description: >-
+            Run `a2a-guard doctor --config /etc/a2a-guard/config.toml`.
+            With the seal, run `systemctl reload-or-restart a2a-guard-seal`.
 
       - alert: A2AGuardAgentDown
         expr: |
-          sum without (kind) (increase(a2a_guard_upstream_errors_total{kind=~"connect|tls|timeout"}[3m])) > 0
+          (
+            sum without (kind) (increase(a2a_guard_upstream_errors_total{kind=~"connect|tls|timeout"}[3m])) > 0
+            or sum without (reason) (increase(a2a_guard_refusals_total{reason="proxy_loop"}[3m])) > 0
+          )
           unless
           sum without (operation, peer, status) (increase(a2a_guard_requests_total{status="2xx"}[3m])) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: Calls do not reach the agent, and none succeeds.
-          description: Start the agent, or correct `upstream`.
+          description: Start the agent, or correct `upstream` or the seal's user.
 
       - alert: A2AGuardStoreUnavailable
         expr: a2a_guard_store_up == 0
@@ -53,14 +58,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A web page, or a caller with a foreign Host, tried to reach the agent.
-          description: "`a2a-guard audit show` lists the attempts. Add your own names and pages to `[doors]`."
+          description: >-
+            `a2a-guard audit show --config /etc/a2a-guard/config.toml` lists the attempts.
+            Add your own names and pages to `[doors]`.
 
       - alert: A2AGuardTokenGuessing
         expr: sum without (reason) (increase(a2a_guard_refusals_total{reason=~"token_invalid|auth_throttled"}[5m])) > 20
         labels: {severity: warning}
         annotations:
           summary: More than 20 wrong tokens came in 5 minutes.
-          description: "`a2a-guard audit show` gives the addresses."
+          description: "`a2a-guard audit show --config /etc/a2a-guard/config.toml` gives the addresses."
 
       - alert: A2AGuardReloadFailed
         expr: a2a_guard_reload_failed == 1
@@ -68,7 +75,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The last reload failed. The old settings apply, and the next start would fail.
-          description: Run `a2a-guard validate`, correct the settings and reload.
+          description: Run `a2a-guard validate --config /etc/a2a-guard/config.toml`, correct the settings and reload.
 
       - alert: A2AGuardRestartNeeded
         expr: a2a_guard_restart_needed == 1
@@ -83,7 +90,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The token of {{ $labels.peer }} expires within 7 days, or has expired."
-          description: Run `a2a-guard peer rotate` or `a2a-guard peer revoke`, then reload.
+          description: >-
+            Run `a2a-guard peer rotate NAME --expires 90d --config /etc/a2a-guard/config.toml`,
+            or `peer revoke`, then reload.
 
       - alert: A2AGuardCertificateExpiring
         expr: a2a_guard_tls_certificate_expiry_timestamp_seconds - time() < 14 * 86400

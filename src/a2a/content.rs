@@ -12,6 +12,8 @@ use super::json::{Edits, Value, spells};
 const ID_FIELDS: [&str; 8] =
     ["id", "taskId", "contextId", "messageId", "artifactId", "referenceTaskIds", "pageToken", "nextPageToken"];
 const FILE_FIELDS: [&str; 3] = ["raw", "bytes", "fileWithBytes"];
+/// A file of such a type is text even if it is not valid UTF-8.
+const TEXT_TYPES: [&str; 7] = ["text/", "/json", "+json", "yaml", "/xml", "+xml", "/toml"];
 /// The keys that nearly every call or reply has. They say nothing.
 #[rustfmt::skip]
 const COMMON_KEYS: [&str; 18] = [
@@ -108,7 +110,7 @@ impl<R: Reader> Walk<'_, R> {
         let says_text = ["mediaType", "mimeType"]
             .into_iter()
             .filter_map(|name| holder.text_field(name))
-            .any(|media_type| media_type.to_ascii_lowercase().starts_with("text/"));
+            .any(|media_type| TEXT_TYPES.iter().any(|word| media_type.to_ascii_lowercase().contains(word)));
         let mut replace = |bytes: &[u8]| {
             let text = String::from_utf8_lossy(bytes);
             let is_text = says_text || matches!(text, Cow::Borrowed(_));

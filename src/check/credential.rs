@@ -46,7 +46,8 @@ impl Credential {
             let caller = Caller::new(identity, proof, is_near, config);
             Self::Known { caller, is_expired, is_guessable }
         };
-        let wrong = || Self::WrongToken(Rejection { refusal: Reason::TokenInvalid.into(), lacks_key: false });
+        let wrong =
+            || Self::WrongToken(Rejection { refusal: Reason::TokenInvalid.into(), lacks_key: false, is_wrong: true });
         if !config.credentials.token_mode {
             return known(LOCAL.clone(), Proof::None, false, false);
         }
@@ -82,10 +83,10 @@ impl Credential {
 
     pub fn throttle(&self) -> Throttle {
         match self {
-            Self::WrongToken(_) => Throttle::Count,
+            Self::WrongToken(Rejection { is_wrong: true, .. }) => Throttle::Count,
             // Otherwise a right guess would show through the throttle.
             Self::Known { is_guessable: true, .. } => Throttle::Peek,
-            Self::Missing | Self::WrongCertificate(_) | Self::Known { .. } => Throttle::Skip,
+            Self::Missing | Self::WrongToken(_) | Self::WrongCertificate(_) | Self::Known { .. } => Throttle::Skip,
         }
     }
 

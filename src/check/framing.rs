@@ -9,7 +9,9 @@ use crate::rewrite::headers::list;
 /// Gives the request's target.
 pub fn check<'h>(head: &Head<'h>) -> Result<&'h str, Refusal> {
     let headers = head.headers;
-    if head.method == Method::CONNECT || headers.contains_key(header::UPGRADE) {
+    // Java's client offers h2c with every request. The offer stops here, and the answer is in HTTP/1.1.
+    let upgrades = headers.get_all(header::UPGRADE).iter().any(|protocol| protocol != "h2c");
+    if head.method == Method::CONNECT || upgrades {
         return Err(Refusal::malformed("CONNECT and Upgrade are not supported. Send a plain HTTP/1.1 request."));
     }
     if headers.contains_key(header::TRANSFER_ENCODING) {

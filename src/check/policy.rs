@@ -1,5 +1,7 @@
 //! The settings, with their rules compiled and their keys parsed.
 
+use jiff::Timestamp;
+
 use super::certificate::ClientCa;
 use super::jwt::JwtCheck;
 use super::screen::Screen;
@@ -32,6 +34,12 @@ impl Policy {
             jwt: JwtCheck::new(&config)?,
             config,
         })
+    }
+
+    pub fn warnings(&self, now: Timestamp) -> Vec<String> {
+        let expired = self.tls.as_ref().map(|tls| tls.expires).filter(|expires| *expires <= now);
+        let expired = expired.map(|time| format!("tls.certificate expired at {time}. Renew it, and reload"));
+        self.config.warnings().into_iter().chain(expired).collect()
     }
 
     pub fn limits(&self) -> &Limits {

@@ -6,7 +6,8 @@ use super::{Failure, load, print};
 use crate::config::{Flags, Holder, Sources};
 
 pub fn validate(flags: Flags) -> Result<(), Failure> {
-    let config = load(&Sources::with_environment(flags))?.config;
+    let policy = load(&Sources::with_environment(flags))?;
+    let config = &policy.config;
     let tokens = config.credentials.grants.values().map(|grant| match &grant.holder {
         Holder::Named(name) => format!("# token of {name}: from {}\n", grant.source),
         Holder::Shared => format!("# shared token: from {}\n", grant.source),
@@ -15,6 +16,6 @@ pub fn validate(flags: Flags) -> Result<(), Failure> {
     let settings = toml::to_string(&config.settings)
         .map_err(|error| Failure::Usage(format!("cannot show the settings: {error}")))?;
     print(&format!("# The settings are valid.\n# mode: {}\n{tokens}\n{settings}", config.mode()))?;
-    config.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+    policy.warnings(jiff::Timestamp::now()).iter().for_each(|warning| eprintln!("warning: {warning}"));
     Ok(())
 }

@@ -63,6 +63,19 @@ pub struct Credentials {
     pub has_one_owner: bool,
 }
 
+/// An entry that sets one thing must not lift the limits on its whole kind.
+fn under_kind(own: &PeerSettings, kind: &PeerSettings) -> PeerSettings {
+    let agent_side = if own.agent_token.is_some() || own.agent_token_file.is_some() { own } else { kind };
+    PeerSettings {
+        trusted: own.trusted.or(kind.trusted),
+        calls_per_minute: own.calls_per_minute.or(kind.calls_per_minute),
+        operations: own.operations.clone().or_else(|| kind.operations.clone()),
+        agent_token: agent_side.agent_token.clone(),
+        agent_token_file: agent_side.agent_token_file.clone(),
+        ..own.clone()
+    }
+}
+
 impl Credentials {
     pub(super) fn gather(settings: &Settings, variables: VariableTokens) -> Result<Self, Problem> {
         let auth = &settings.auth;
@@ -78,7 +91,8 @@ impl Credentials {
         let mut all = Self { token_mode, takes_bearer, ..Self::default() };
 
         for (identity, peer) in settings.peers.iter().flatten() {
-            all.add_peer(identity, peer)?;
+            let kind = identity.kind().and_then(|kind| settings.peers.as_ref()?.get(kind.as_str()));
+            all.add_peer(identity, &kind.map_or_else(|| peer.clone(), |kind| under_kind(peer, kind)))?;
         }
         if let Some(token) = &variables.bearer {
             // As with any setting, the variable beats the file.

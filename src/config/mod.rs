@@ -56,6 +56,10 @@ pub struct Config {
     pub credentials: Credentials,
     pub key_files: KeyFiles,
     pub state_dir: PathBuf,
+    /// The settings file.
+    pub file: Option<PathBuf>,
+    /// Each is set, and nearly has the name of the guard's variable beside it.
+    pub misspelt_variables: Vec<(String, &'static str)>,
     /// Changed settings that a reload could not apply.
     pub awaiting_restart: Vec<&'static str>,
 }
@@ -68,6 +72,24 @@ impl Config {
     /// As `load`, but it keeps what cannot change while the guard runs.
     pub fn reload(&self, sources: &Sources) -> Result<Self, ConfigError> {
         Self::read(sources, Some(self))
+    }
+
+    /// Settings that hold only `listen` and `upstream`, if the file gives both well, whatever else is wrong with it.
+    pub fn addresses(sources: &Sources) -> Option<Settings> {
+        let mut table: toml::Table = file::read_text(sources.flags.config.as_deref()?).ok()?.parse().ok()?;
+        table.retain(|key, _| matches!(key, "listen" | "upstream"));
+        let mut settings: Settings = Some(table).filter(|table| table.len() == 2)?.try_into().ok()?;
+        sources.apply(&mut settings).ok()?;
+        let loops = settings.listen.iter().any(|address| settings.upstream.leads_to(address));
+        (!loops).then_some(settings)
+    }
+
+    /// A command for the operator to run on these settings.
+    pub fn command(&self, arguments: &str) -> String {
+        match self.file.as_deref().and_then(|file| std::path::absolute(file).ok()) {
+            Some(file) => format!("`a2a-guard {arguments} --config {}`", file.display()),
+            None => format!("`a2a-guard {arguments}` with the guard's flags"),
+        }
     }
 
     fn read(sources: &Sources, running: Option<&Self>) -> Result<Self, ConfigError> {
@@ -93,7 +115,15 @@ impl Config {
             (credentials.token_mode, credentials.takes_bearer) = (true, true);
             awaiting_restart.push("leaving token mode");
         }
-        let config = Self { key_files: KeyFiles::read(&settings)?, settings, credentials, state_dir, awaiting_restart };
+        let config = Self {
+            key_files: KeyFiles::read(&settings)?,
+            file: sources.flags.config.clone(),
+            misspelt_variables: sources.misspelt_variables(),
+            settings,
+            credentials,
+            state_dir,
+            awaiting_restart,
+        };
         config.check_together()?;
         Ok(config)
     }
@@ -115,6 +145,7 @@ impl Config {
             let message = "agent.ca_file is set, but the upstream is not https://. Change one of them";
             return Err(Problem::at(&["agent", "ca_file"], message));
         }
+        settings.redaction.check_ids()?;
         if settings.limits.buffered_bytes < settings.limits.body_bytes {
             let message = "limits.buffered_bytes is less than limits.body_bytes. Raise it, so that one body fits";
             return Err(Problem::at(&["limits"], message));

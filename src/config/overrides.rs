@@ -12,6 +12,9 @@ use super::addresses::{Address, Listen, parse_ip};
 use super::credentials::VariableTokens;
 use super::{LogFormat, Problem, Secret, Settings};
 
+/// Without one of these, the guard may ask for no token.
+const TOKEN_VARIABLES: [&str; 2] = ["A2A_BEARER_TOKEN", "A2A_PEER_TOKENS"];
+
 /// Values are kept as text, so that clap never repeats one that holds a password.
 #[derive(Clone, Default, clap::Args)]
 pub struct Flags {
@@ -67,6 +70,17 @@ impl Sources {
             bearer: self.text("A2A_BEARER_TOKEN")?.map(Secret::new),
             peers: self.text("A2A_PEER_TOKENS")?.map(Secret::new),
         })
+    }
+
+    pub(super) fn misspelt_variables(&self) -> Vec<(String, &'static str)> {
+        let meant = |name: &str| {
+            TOKEN_VARIABLES.into_iter().find(|own| *own != name && strsim::osa_distance(own, &name.to_uppercase()) <= 2)
+        };
+        self.variables
+            .keys()
+            .filter_map(|name| name.to_str())
+            .filter_map(|name| Some((name.into(), meant(name)?)))
+            .collect()
     }
 
     fn apply_variables(&self, settings: &mut Settings) -> Result<(), Problem> {

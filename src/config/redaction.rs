@@ -6,7 +6,7 @@ use regex_automata::nfa::thompson::NFA;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::Secret;
+use super::{Problem, Secret};
 
 /// The rule for the tokens that the guard holds.
 pub const GUARD_TOKEN: &str = "guard_token";
@@ -33,17 +33,21 @@ impl Default for Redaction {
 
 impl Redaction {
     /// What no single line can show: that ids are unique, and that each disabled one exists.
-    pub fn check_ids(&self) -> Result<(), String> {
+    pub(super) fn check_ids(&self) -> Result<(), Problem> {
         let mut ids = vec![GUARD_TOKEN, LITERAL_SECRET];
         ids.extend(built_in_rules().iter().map(|rule| rule.id.as_str()));
         for Rule { id, .. } in &self.rules {
             if ids.contains(&id.as_str()) {
-                return Err(format!("redaction.rules: the id {id:?} is taken. Give the rule another"));
+                let message = format!("redaction.rules: the id {id:?} is taken. Give the rule another");
+                return Err(Problem::at(&["redaction", "rules"], message));
             }
             ids.push(id);
         }
         match self.disabled_rules.iter().find(|id| !ids.contains(&id.as_str())) {
-            Some(id) => Err(format!("redaction.disabled_rules: no rule is called {id:?}. Use: {}", ids.join(", "))),
+            Some(id) => Err(Problem::at(
+                &["redaction", "disabled_rules"],
+                format!("redaction.disabled_rules: no rule is called {id:?}. Use: {}", ids.join(", ")),
+            )),
             None => Ok(()),
         }
     }
@@ -108,6 +112,8 @@ pub struct BuiltInRule {
     pub id: String,
     pub pattern: String,
     pub starts_word: bool,
+    #[serde(default)]
+    pub unless_after: Vec<String>,
 }
 
 pub fn built_in_rules() -> &'static [BuiltInRule] {
@@ -147,7 +153,7 @@ mod tests {
 
     #[test]
     fn ids_are_unique_and_disabled_ones_exist() {
-        let check = |file| toml::from_str::<Redaction>(file).unwrap().check_ids();
+        let check = |file| toml::from_str::<Redaction>(file).unwrap().check_ids().map_err(|problem| problem.message);
         assert_eq!(check("disabled_rules = ['jwt', 'guard_token', 'a']\nrules = [{id = 'a', pattern = 'a'}]"), Ok(()));
         for (file, cause) in [
             ("disabled_rules = ['jtw']", "no rule is called \"jtw\""),

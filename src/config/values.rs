@@ -122,7 +122,15 @@ impl Identity {
     /// A name from a provider or a CA. It goes into a header and into logs, and must not pass for the wildcard.
     pub fn vouched(kind: &str, name: &str) -> Option<Self> {
         let is_plain = name == name.trim() && name != "*" && !name.contains(char::is_control);
+        // A DNS name has no case. A URI and an email address do.
+        let is_dns_name = kind == Self::CERTIFICATE && !name.contains([':', '@']);
+        let name = if is_dns_name { &name.to_ascii_lowercase() } else { name };
         (is_plain && (1..=256).contains(&name.len())).then(|| Self(format!("{kind}{name}")))
+    }
+
+    /// The wildcard that covers it, unless it is a name.
+    pub fn kind(&self) -> Option<String> {
+        self.0.split_once(':').map(|(kind, _)| format!("{kind}:*"))
     }
 
     pub fn is_name(&self) -> bool {

@@ -13,7 +13,10 @@ impl Config {
                     .to_owned(),
             );
         }
-        if credentials.token_mode && credentials.grants.is_empty() {
+        for (name, meant) in &self.misspelt_variables {
+            warnings.push(format!("the variable {name:?} is not read. Did you mean {meant}?"));
+        }
+        if credentials.token_mode && credentials.grants.is_empty() && !self.takes_vouched_callers() {
             warnings.push("tokens are required and none is configured, so nobody is let in".to_owned());
         }
         for source in &credentials.short_tokens {
@@ -54,6 +57,11 @@ impl Config {
             warnings.push(format!("the door {reason} is only observed: web pages get through. Remove it from observe"));
         }
         warnings
+    }
+
+    /// By a JWT or by a certificate.
+    pub fn takes_vouched_callers(&self) -> bool {
+        self.settings.jwt.is_some() || self.key_files.client_ca.is_some()
     }
 
     fn takes_tokens_in_the_clear(&self) -> bool {

@@ -3,7 +3,7 @@
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    Gauge, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     TextEncoder,
 };
 
@@ -33,6 +33,7 @@ pub struct Metrics {
     pub store_up: IntGauge,
     pub jwks_fetch_failures: IntCounter,
     restart_needed: IntGauge,
+    settings_loaded: Gauge,
     token_mode: IntGauge,
     token_expiry: IntGaugeVec,
     /// It has no labels. As a family, it can be left out when there is no certificate.
@@ -86,6 +87,10 @@ impl Metrics {
             store_up: gauge("store_up", "1 if the store answers.")?,
             reload_failed: gauge("reload_failed", "1 if the last reload failed.")?,
             restart_needed: gauge("restart_needed", "1 if changed settings wait for a restart.")?,
+            settings_loaded: register(
+                &registry,
+                Gauge::with_opts(opts("settings_loaded_timestamp_seconds", "When the settings in force were read.")),
+            )?,
             token_expiry: gauges("token_expiry_timestamp_seconds", "When a peer's token expires.", &["peer", "token"])?,
             certificate_expiry: gauges(
                 "tls_certificate_expiry_timestamp_seconds",
@@ -114,6 +119,7 @@ impl Metrics {
 
     /// Sets the series that depend on the settings.
     pub fn describe(&self, policy: &Policy) {
+        self.settings_loaded.set(jiff::Timestamp::now().as_duration().as_secs_f64());
         self.token_mode.set(policy.config.credentials.token_mode.into());
         self.restart_needed.set((!policy.config.awaiting_restart.is_empty()).into());
         self.certificate_expiry.reset();

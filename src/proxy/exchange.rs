@@ -97,6 +97,10 @@ impl<'x> Exchange<'x> {
             ) {
                 self.downstream.distrust();
             }
+            // Kept in the pool, the connection would go on looping after its cause is mended.
+            if refusal.reason == Reason::ProxyLoop {
+                self.downstream.close_after_reply();
+            }
         }
         // Recorded first, since a folded refusal changes the id.
         self.outcome.status = Some(reply.status);

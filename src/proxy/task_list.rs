@@ -8,10 +8,10 @@ use crate::a2a::json::{Edits, Value};
 use crate::a2a::reply;
 use crate::check::Admitted;
 use crate::observe::{AgentFault, Verdict};
-use crate::rewrite::listing::Listing;
+use crate::rewrite::listing::{LARGEST_PAGE, Listing};
 use crate::store::Key;
 
-/// A million tasks.
+/// A million tasks, in full pages.
 const MOST_PAGES: usize = 10_000;
 
 impl Exchange<'_> {
@@ -21,10 +21,21 @@ impl Exchange<'_> {
         let mut agent_token: Option<String> = None;
         // A task that changes during the scan can show twice.
         let mut seen = HashSet::new();
+        let mut size = LARGEST_PAGE;
         for _ in 0..MOST_PAGES {
-            let (target, body) = listing.request(admitted.target(), agent_token.as_deref());
+            let (target, body) = listing.request(admitted.target(), agent_token.as_deref(), size);
             let reply = self.send(admitted, &target, body.into()).await?;
-            let mut whole = self.read_whole(admitted, reply).await?;
+            let mut whole = match self.read_whole(admitted, reply).await {
+                // Another peer's large tasks must not cost this one its list.
+                Err(Verdict::AgentFailed(AgentFault::TooLarge)) if size > 1 => {
+                    size = size.div_ceil(4);
+                    continue;
+                }
+                whole => whole?,
+            };
+            if whole.body.len() < limits.reply_bytes.get() as usize / 4 {
+                size = LARGEST_PAGE.min(size * 2);
+            }
             let document = reply::parse(&whole.body).map_err(|_| AgentFault::Unreadable)?;
             let is_error = !whole.status.is_success()
                 || document.as_ref().is_some_and(|document| document.root().field("error").is_some());

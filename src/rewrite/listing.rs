@@ -13,7 +13,7 @@ use crate::a2a::json::{self, Members, Value, quote, spells};
 use crate::refusal::Refusal;
 
 const DEFAULT_PAGE: usize = 50;
-const LARGEST_PAGE: usize = 100;
+pub const LARGEST_PAGE: usize = 100;
 
 fn is_paging(key: &str) -> bool {
     spells(key, "pageSize") || spells(key, "pageToken")
@@ -78,18 +78,18 @@ impl Listing {
     }
 
     /// The target and body that ask the agent for one of its pages.
-    pub fn request(&self, target: &str, agent_token: Option<&str>) -> (String, String) {
+    pub fn request(&self, target: &str, agent_token: Option<&str>, size: usize) -> (String, String) {
         match &self.filters {
             Filters::Query(pairs) => {
                 let mut query = Serializer::new(String::new());
-                query.extend_pairs(pairs).append_pair("pageSize", &LARGEST_PAGE.to_string());
+                query.extend_pairs(pairs).append_pair("pageSize", &size.to_string());
                 query.extend_pairs(agent_token.map(|token| ("pageToken", token)));
                 (format!("{}?{}", target.split('?').next().unwrap_or(target), query.finish()), String::new())
             }
             Filters::JsonRpc { call, params } => {
                 let (mut call, mut params) = (call.clone(), params.clone());
                 params.remove_if(is_paging);
-                params.set("pageSize", LARGEST_PAGE.to_string());
+                params.set("pageSize", size.to_string());
                 agent_token.into_iter().for_each(|token| params.set("pageToken", quote(token)));
                 call.set("params", params.to_json());
                 (target.to_owned(), call.to_json())

@@ -85,7 +85,7 @@ impl Server {
         let listen = addresses.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(",");
         let (mode, upstream, state_dir) = (config.mode(), &settings.upstream, config.state_dir.display());
         tracing::info!(mode, %listen, %upstream, metrics = %metrics_address, %state_dir, "listening");
-        config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        policy.warnings(jiff::Timestamp::now()).iter().for_each(|warning| tracing::warn!("{warning}"));
         let door = accept::Door::new(policy.limits());
 
         let proxy = Arc::new(Proxy::new(policy, store, observer)?);

@@ -32,6 +32,6 @@ fn reload(sources: &Sources, proxy: &Proxy) {
     }
     metrics.describe(&policy);
     proxy.policy.send_replace(policy.clone());
-    policy.config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+    policy.warnings(jiff::Timestamp::now()).iter().for_each(|warning| tracing::warn!("{warning}"));
     tracing::info!(mode = policy.config.mode(), "reloaded");
 }

@@ -164,7 +164,7 @@ fn bad_http_is_refused() {
             ("an absolute target", Request::fetch("http://localhost/health"), MALFORMED),
             ("a star", Request::new("OPTIONS", "*"), MALFORMED),
             ("WebSocket", Request::card().header("Connection", "Upgrade").header("Upgrade", "websocket"), MALFORMED),
-            ("h2c", hello().header("Upgrade", "h2c"), MALFORMED),
+            ("h2c beside WebSocket", hello().header("Upgrade", "h2c, websocket"), MALFORMED),
             ("dot segments", Request::fetch("/a/%2e%2e/tasks/t1"), MALFORMED),
             ("an encoded slash", Request::fetch("/tasks/a%2Fb"), MALFORMED),
             ("a GET with a body", Request::card().with_body("{}"), MALFORMED),
@@ -210,4 +210,22 @@ fn a_request_that_comes_round_again_is_a_loop() {
     let inner = Setup::before(&agent).start();
     let outer = Setup::new().flag("--upstream", format!("http://{}", inner.address)).start();
     outer.send(Request::say("two guards in a row are no loop")).assert_served();
+}
+
+#[test]
+fn an_offer_of_h2c_is_declined_and_what_follows_is_still_checked() {
+    let agent = Agent::start();
+    let guard = Setup::before(&agent).start();
+    let offer = |request: Request| {
+        request
+            .header("Connection", "Upgrade, HTTP2-Settings")
+            .header("Upgrade", "h2c")
+            .header("HTTP2-Settings", "AAMA")
+    };
+    let mut wire = guard.connect();
+    for request in [Request::card(), Request::say("hi"), Request::say("hi").chunked(9), Request::stream("hi")] {
+        wire.send(&offer(request)).assert_served();
+        assert_eq!((agent.last().get("Upgrade"), agent.last().get("HTTP2-Settings")), (None, None));
+    }
+    wire.send(&offer(Request::say("hi").header("Origin", "null"))).assert_refused(403, "browser_origin");
 }

@@ -68,9 +68,9 @@ fn a_sound_deployment_passes_and_the_agent_sees_only_requests_for_its_card() {
         [(setup.clone(), &["token"][..]), (setup.peers(&["alice"]), &["host_door", "browser_door"]), (with_doors, &[])]
     {
         let guard = setup.start();
-        assert_eq!(Report::on(&of(&guard)).fails(&[]).named("skip"), skipped);
+        assert_eq!(Report::on(&of(&guard)).fails(&[]).named("skip"), [&["certificate"], skipped].concat());
         let output = of(&guard).run(&["doctor"]);
-        assert_eq!((output.assert_exit(0).stdout.lines().count(), output.stderr.as_str()), (16, ""));
+        assert_eq!((output.assert_exit(0).stdout.lines().count(), output.stderr.as_str()), (17, ""));
         assert!(!output.says(&token_of("alice")) && !output.says(&token_of("metrics")));
     }
     assert!(agent.seen().iter().all(|request| request.target == "/.well-known/agent-card.json"));
@@ -278,8 +278,22 @@ fn the_cards_text_is_printed_harmlessly() {
     let (setup, _agent) = sound(move |_, wire| wire.reply(Response::ok(&card)));
     let guard = setup.start();
     let lines = of(&guard).run(&["doctor"]).assert_exit(0).assert_says("forged").stdout.clone();
-    assert_eq!(lines.lines().count(), 16);
+    assert_eq!(lines.lines().count(), 17);
     for text in [lines, of(&guard).run(&["doctor", "--json"]).stdout] {
         assert!(text.len() < 5000 && text.chars().all(|c| c.is_ascii_graphic() || " \n".contains(c)), "{text:?}");
     }
+}
+
+#[test]
+fn a_revocation_that_has_not_been_reloaded_fails() {
+    let (setup, _agent) = sound(stock);
+    let setup = setup.toml("version = 1");
+    for name in ["alice", "bob"] {
+        setup.run(&["peer", "add", name]).assert_exit(0);
+    }
+    let guard = setup.start();
+    setup.run(&["peer", "revoke", "alice"]).assert_exit(0);
+    Report::on(&of(&guard)).fails(&["settings"]).says("settings", "reload");
+    guard.reload();
+    Report::on(&of(&guard)).fails(&[]);
 }

@@ -233,7 +233,10 @@ fn an_outage_keeps_the_keys_and_the_guard_recovers() {
     let (agent, key, provider) = (Agent::start(), Key::new("one"), Provider::start(None));
     let guard = provider.guard(&agent, &format!("refresh_seconds = 1\njwks_url = '{}/keys?v=1'", provider.server.url));
     let readiness = || Wire::to(guard.metrics_address).send(&Request::fetch("/readyz")).status;
-    assert_eq!((provider.call(&guard, &key), readiness()), (401, 503));
+    // More than the limit on wrong tokens, which these are not.
+    for _ in 0..12 {
+        assert_eq!((provider.call(&guard, &key), readiness()), (401, 503));
+    }
     guard.wait_for_log("answered 503");
 
     *provider.keys.lock() = Some(jwks(&[&key]));
@@ -261,4 +264,15 @@ fn settings_that_cannot_be_safe_are_errors() {
         let setup = Setup::new().file("secret.json", r#"{"keys": [{"kty": "oct", "k": "AAAA"}]}"#);
         setup.toml(format!("[jwt]\n{settings}")).run(&["validate"]).assert_exit(2).assert_says(says);
     }
+}
+
+#[test]
+fn an_identitys_own_entry_keeps_the_limits_of_its_kind() {
+    let (agent, key) = (Agent::start(), Key::new("one"));
+    let peers = "[peers]\n'jwt:*'.operations = ['get_task']\n'jwt:bob'.calls_per_minute = 5\n\
+                 'jwt:eve'.operations = ['send_message']";
+    let guard = with_key_file(&agent, &key, peers).start();
+    let send = |name| guard.send(Request::say("hi").token(&key.token(json!({"sub": name})))).status;
+    assert_eq!(["ann", "bob", "eve"].map(send), [403, 403, 200]);
+    assert!(!guard.log().contains("nobody is let in"));
 }

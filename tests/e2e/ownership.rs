@@ -254,3 +254,21 @@ fn paging_finds_all_of_a_peers_tasks_and_shows_nothing_of_the_rest() {
     }
     assert_eq!(guard.send(Request::fetch("/tasks").token("root")).json()["totalSize"], 250);
 }
+
+#[test]
+fn another_peers_large_tasks_do_not_break_a_list() {
+    let agent = Agent::answering(|request| {
+        let params = &request.json()["params"];
+        let Some(size) = params["pageSize"].as_u64() else { return lists_tasks(request) };
+        let start = params["pageToken"].as_str().map_or(0, |token| token.parse().unwrap());
+        let task = |index| json!({"id": format!("t{index}"), "note": "x".repeat(if index < 30 { 9000 } else { 0 })});
+        let tasks: Value = (start..250).take(size as usize).map(task).collect();
+        let next = if start + size < 250 { (start + size).to_string() } else { String::new() };
+        Response::to(request, json!({"tasks": tasks, "nextPageToken": next}))
+    });
+    let guard = two_peers(&agent).toml("limits.reply_bytes = 20000").start();
+    let own = ["t30", "t249"];
+    own.iter().for_each(|id| drop(guard.send(Request::say(id).by("alice"))));
+    let list = guard.send(Request::rpc("ListTasks", json!({})).by("alice")).assert_served().json();
+    assert_eq!(list["result"]["tasks"], json!(own.map(|id| json!({"id": id, "note": ""}))));
+}

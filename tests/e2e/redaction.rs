@@ -175,3 +175,35 @@ fn a_split_key_is_masked_in_the_other_dialects_too() {
         assert_eq!(std::iter::from_fn(|| stream.event().unwrap()).map(text_of).collect::<String>(), MASK);
     }
 }
+
+#[test]
+fn held_text_keeps_its_place_before_a_part_that_is_not_text() {
+    let chunks = [json!([{"text": "Here is a"}]), json!([{"data": {}}]), json!([{"text": "or a"}, {"data": {}}])];
+    let sent = chunks.clone();
+    let agent = Agent::scripted(move |request, wire| {
+        wire.start_events()?;
+        for parts in &sent {
+            let mut event = artifact_chunk(request, "");
+            event["result"]["artifactUpdate"]["artifact"]["parts"] = parts.clone();
+            wire.send_event(event)?;
+        }
+        wire.end_events()
+    });
+    let guard = Setup::before(&agent).start();
+    let (mut stream, mut assembled) = (guard.open(Request::stream("hello")), String::new());
+    while let Some(event) = stream.event().unwrap() {
+        let parts = data_of(&event)["result"]["artifactUpdate"]["artifact"]["parts"].take();
+        assembled.extend(parts.as_array().unwrap().iter().map(|part| part["text"].as_str().unwrap_or("[data]")));
+    }
+    assert_eq!(assembled, "Here is a[data]or a[data]");
+}
+
+#[test]
+fn a_file_that_says_it_is_text_is_searched_despite_a_stray_byte() {
+    let file = BASE64_STANDARD.encode([b"caf\xe9: ", fake_key().as_bytes()].concat());
+    let part = json!({"raw": file, "mediaType": "application/yaml"});
+    let agent = Agent::answering(move |request| Response::to(request, json!({"message": {"parts": [part]}})));
+    let reply = Setup::before(&agent).start().send(Request::say("hello")).json();
+    let file = BASE64_STANDARD.decode(reply["result"]["message"]["parts"][0]["raw"].as_str().unwrap()).unwrap();
+    assert!(file.ends_with(MASK.as_bytes()));
+}

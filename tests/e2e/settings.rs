@@ -141,3 +141,11 @@ fn validate_hides_every_secret() {
     let output = Setup::new().toml(settings).env("A2A_PEER_TOKENS", "bob:hidden-7").run(&["validate"]);
     assert!(!output.assert_exit(0).assert_says("alice").assert_says("bob").says("hidden-"), "{output:?}");
 }
+
+#[test]
+fn a_misspelt_token_variable_or_rule_is_named() {
+    let output = Setup::new().env("A2A_PEER_TOKEN", "alice:hidden").run(&["validate"]);
+    assert!(!output.assert_says("Did you mean A2A_PEER_TOKENS?").says("alice:hidden"));
+    let setup = Setup::new().toml("[redaction]\ndisabled_rules = ['aws']");
+    setup.run(&["validate"]).assert_exit(2).assert_says("guard.toml:2");
+}

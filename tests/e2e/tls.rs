@@ -171,6 +171,7 @@ fn a_client_certificate_is_a_credential() {
         (ca.issue(&["bot.example", "spiffe://example/bot"]), Ok("cert:spiffe://example/bot")),
         (ca.issue(&["bot@example.org", "alice"]), Ok("cert:alice")),
         (ca.issue(&["bot@example.org"]), Ok("cert:bot@example.org")),
+        (ca.issue(&["Bot.Example"]), Ok("cert:bot.example")),
         (ca.issue(&["127.0.0.1"]), Err("token_invalid")),
         (ca.issue(&["*"]), Err("token_invalid")),
         (ca.issue_until(&["bot.example"], 2001), Err("token_expired")),
@@ -187,7 +188,7 @@ fn a_client_certificate_is_a_credential() {
         }
     }
     ca.dial(guard.address, None).send(&Request::say("hi")).assert_refused(401, "token_missing");
-    guard.wait_for_metric(r#"a2a_guard_requests_total{peer="cert:*"}"#, 6.0);
+    guard.wait_for_metric(r#"a2a_guard_requests_total{peer="cert:*"}"#, 8.0);
 }
 
 #[test]
@@ -269,4 +270,24 @@ fn tokens_in_plain_text_get_a_warning() {
         let output = setup(&agent, &ca, settings).peers(&["alice"]).flag("--listen", listen).run(&["validate"]);
         assert_eq!(output.assert_exit(0).says("plain text"), warns, "{listen} {settings}");
     }
+}
+
+#[test]
+fn an_expired_certificate_is_named() {
+    let setup = Setup::new().toml(SERVES_TLS);
+    Authority::new().issue_until(&["localhost"], 2001).install(&setup);
+    setup.run(&["validate"]).assert_exit(0).assert_says("tls.certificate expired at 2001");
+    let guard = setup.start();
+    guard.wait_for_log("tls.certificate expired");
+    let setup = setup.flag("--listen", guard.address.to_string());
+    setup.flag("--metrics-listen", guard.metrics_address.to_string()).run(&["doctor"]).assert_says("expired at 2001");
+}
+
+#[test]
+fn a_reload_does_not_turn_tls_off() {
+    let (agent, ca) = (Agent::start(), Authority::new());
+    let guard = setup(&agent, &ca, SERVES_TLS).start();
+    guard.reload_with("");
+    ca.dial(guard.address, None).send(&Request::card()).assert_served();
+    assert_eq!(guard.metric("a2a_guard_restart_needed"), 1.0);
 }

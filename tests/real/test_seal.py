@@ -338,3 +338,38 @@ def test_without_privileges_nothing_changes(machine, action):
     assert (result.returncode, result.stdout) == (1, "")
     assert "root" in result.stderr
     assert machine.ruleset() == sealed
+
+
+def test_apply_without_the_settings_leaves_a_seal_alone(machine):
+    machine.seal("--apply")
+    sealed = machine.ruleset()
+    result = machine.run(machine.binary, "seal", "--apply", "--user", "64901", check=False)
+    assert (result.returncode, machine.ruleset()) == (2, sealed)
+    assert "--config" in result.stderr
+
+
+@pytest.mark.parametrize("slip", ["hots = []", "auth.bearer_token_file = 'gone'"])
+def test_slip_elsewhere_in_the_settings_does_not_stop_the_seal(machine, slip):
+    machine.config.write_text(machine.config.read_text() + slip)
+    assert "warning" in machine.seal("--apply").stderr
+    assert TABLE in machine.ruleset()
+    machine.config.write_text(machine.config.read_text().replace("upstream", "upstraem"))
+    assert machine.seal("--apply", check=False).returncode == 2
+    assert TABLE in machine.ruleset()
+
+
+def test_doctor_names_a_seal_that_leads_to_a_port_the_guard_has_left(machine):
+    machine.seal("--apply")
+    machine.configure(listen=["127.0.0.1:9903"])
+    machine.start_agent(), machine.start_guard()
+    failed = machine.failed_checks()
+    assert list(failed) == ["bypass"]
+    assert f"seal --apply --config {machine.config}" in failed["bypass"]["fix"]
+
+
+def test_calls_recover_as_soon_as_the_seal_has_the_right_user(machine):
+    machine.start_agent(), machine.start_guard()
+    machine.command("seal", "--apply", "--user", "64999")
+    assert answer(machine, AGENT_URL) == "guard 508"
+    machine.seal("--apply")
+    assert answer(machine, AGENT_URL) == "guard 200"

@@ -47,13 +47,17 @@ tests:
       - {series: 'a2a_guard_upstream_errors_total{instance="busy", kind="connect"}', values: 0+1x10}
       - {series: 'a2a_guard_requests_total{instance="busy", status="2xx"}', values: 0+90x10}
       - {series: 'a2a_guard_upstream_errors_total{instance="idle", kind="connect"}', values: 0x10}
+      - {series: 'a2a_guard_refusals_total{instance="loops", reason="proxy_loop"}', values: 0+1x10}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertname="A2AGuardAgentDown", alertstate="firing"})
         eval_time: 1m
         exp_samples: []
       - expr: count by (instance) (ALERTS{alertname="A2AGuardAgentDown", alertstate="firing"})
         eval_time: 5m
-        exp_samples: [{labels: '{instance="down"}', value: 1}, {labels: '{instance="never-up"}', value: 1}]
+        exp_samples:
+          - {labels: '{instance="down"}', value: 1}
+          - {labels: '{instance="never-up"}', value: 1}
+          - {labels: '{instance="loops"}', value: 1}
 
   - name: a store that stays away, but not one failure
     interval: 1m

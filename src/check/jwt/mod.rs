@@ -29,11 +29,17 @@ pub(super) struct Rejection {
     pub refusal: Refusal,
     /// Newer keys from the provider might verify it.
     pub lacks_key: bool,
+    /// False while there are no keys to judge it by.
+    pub is_wrong: bool,
 }
 
 /// `cause` is for the operator's log.
 fn rejected(cause: &'static str, fix: &'static str) -> Rejection {
-    Rejection { refusal: Refusal::from(Reason::TokenInvalid).about(cause).fixed_by(fix), lacks_key: false }
+    Rejection {
+        refusal: Refusal::from(Reason::TokenInvalid).about(cause).fixed_by(fix),
+        lacks_key: false,
+        is_wrong: true,
+    }
 }
 
 #[derive(Default)]
@@ -101,7 +107,11 @@ impl JwtCheck {
             return Err(rejected("the JWT has a symmetric algorithm or a critical extension", NO_SETTING));
         }
         let lacking = |cause| Rejection { lacks_key: true, ..rejected(cause, "check where [jwt] takes its keys from") };
-        let keys = keys.ok_or_else(|| lacking("the provider's keys have not been fetched yet"))?;
+        let keys = keys.ok_or_else(|| {
+            let Rejection { refusal, .. } = lacking("the provider's keys have not been fetched yet");
+            let refusal = refusal.saying("The guard cannot check this token yet. Try again shortly.");
+            Rejection { refusal, lacks_key: true, is_wrong: false }
+        })?;
 
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[&self.settings.issuer]);

@@ -106,8 +106,8 @@ struct Compiler<'a> {
 impl Compiler<'_> {
     fn add_rule(&mut self, rule: &BuiltInRule) -> Result<(), String> {
         let id = RuleId::from(rule.id.as_str());
-        let leading = self.entries(rule.unless_after.as_deref().into_iter())?;
-        let trailing = self.entries(rule.unless_before.as_deref().into_iter())?;
+        let leading = self.entries(rule.unless_after.iter().flat_map(|words| words.split('|')))?;
+        let trailing = self.entries(rule.unless_before.iter().flat_map(|words| words.split('|')))?;
         for sequence in &rule.sequences {
             let first = self.add_sequence(&id, sequence)?;
             for entry in &leading {

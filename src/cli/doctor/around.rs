@@ -1,11 +1,16 @@
 //! The ways to the agent that do not pass the guard.
 
 use super::report::Check;
+use crate::cli::seal;
 use crate::config::{Config, Upstream};
 use crate::proxy::Agent;
 use crate::server::bypass::{Bypass, listeners_on, local_port, outside_listeners};
 
 pub async fn bypass(config: &Config, agent_answers: bool) -> Check {
+    if let Some(port) = seal::stray_port(&config.settings) {
+        let cause = format!("the seal sends the agent's clients to port {port}, which is not the guard's");
+        return Check::fail(cause, format!("run {}", config.command("seal --apply")));
+    }
     let reason = match Bypass::judge(config, false).await {
         Bypass::Open { cause, cures } => return Check::fail(cause, cures),
         Bypass::Closed(reason) => reason,

@@ -84,7 +84,7 @@ impl<'c> Front<'c> {
         match (card.status(), card.refusal()) {
             (_, Some(reason)) if reason == Reason::ProxyLoop.label() => Check::fail(
                 format!("the guard's calls to {upstream} come back to the guard"),
-                "run `a2a-guard seal --apply` with the guard's own user as --user, or correct the upstream",
+                format!("run {}, or correct the upstream", self.config.command("seal --apply --user THE_GUARDS_USER")),
             ),
             (_, Some(_)) => Check::fail(
                 format!("the guard does not pass a request for the card on: it gets {card}"),

@@ -1,5 +1,7 @@
 //! What the guard says of itself on its metrics listener.
 
+use std::time::UNIX_EPOCH;
+
 use http::header;
 
 use super::ask::{Answer, ask, get, reachable};
@@ -61,9 +63,16 @@ impl MetricsPage {
             Check::fail("the last reload failed, so the guard runs on older settings", "see its log, and reload again")
         } else if is_set("a2a_guard_restart_needed") {
             Check::fail("a changed setting does not apply yet", "restart the guard")
+        } else if self.predates(config).unwrap_or(false) {
+            Check::fail("the settings file has changed since the guard read it", "reload the guard")
         } else {
-            Check::ok(format!("the guard runs in {} mode, with no reload outstanding", config.mode()))
+            Check::ok(format!("the guard runs in {} mode", config.mode()))
         }
+    }
+
+    fn predates(&self, config: &Config) -> Option<bool> {
+        let changed = config.file.as_deref()?.metadata().ok()?.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
+        Some(self.sum("a2a_guard_settings_loaded_timestamp_seconds")? < changed.as_secs_f64())
     }
 }
 

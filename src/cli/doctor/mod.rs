@@ -9,14 +9,13 @@ mod report;
 mod secret_files;
 mod settings;
 
-use std::path::Path;
-
 use front::Front;
 use metrics::MetricsPage;
 use report::{Check, Report};
 
 use super::{Failure, load, print};
-use crate::config::{Config, Flags, Sources};
+use crate::check::Policy;
+use crate::config::{Flags, Sources};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,11 +29,10 @@ pub struct Arguments {
 pub fn doctor(Arguments { json, mut flags }: Arguments) -> Result<(), Failure> {
     // No check reads the state, and a system unit has no HOME to find the directory by.
     flags.state_dir.get_or_insert_default();
-    let file = flags.config.clone();
-    let config = load(&Sources::with_environment(flags))?.config;
+    let policy = load(&Sources::with_environment(flags))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| Failure::Runtime(format!("cannot start: {error}")))?;
-    let report = runtime.block_on(examine(&config, file.as_deref()));
+    let report = runtime.block_on(examine(&policy));
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     print(&if json { report.to_json() } else { report.to_lines() })?;
@@ -45,7 +43,8 @@ pub fn doctor(Arguments { json, mut flags }: Arguments) -> Result<(), Failure> {
 }
 
 /// Causes come before their effects, so the first failure is the one to mend.
-async fn examine(config: &Config, file: Option<&Path>) -> Report {
+async fn examine(policy: &Policy) -> Report {
+    let config = &policy.config;
     let (guard, front) = Front::find(config).await;
     let (metrics, page) = MetricsPage::check(config).await;
     let no_guard = || Check::skip("the guard does not answer");
@@ -61,6 +60,7 @@ async fn examine(config: &Config, file: Option<&Path>) -> Report {
     let bypass = around::bypass(config, agent.passed()).await;
     Report(vec![
         ("guard", guard),
+        ("certificate", settings::certificate(policy)),
         ("metrics", metrics),
         ("settings", page.map_or_else(|| Check::skip("the metrics do not answer"), |page| page.agrees_with(config))),
         ("agent", agent),
@@ -75,6 +75,6 @@ async fn examine(config: &Config, file: Option<&Path>) -> Report {
         ("trust", settings::trust(config)),
         ("observe", settings::observe(config)),
         ("public_url", settings::public_url(config)),
-        ("secret_files", secret_files::check(config, file)),
+        ("secret_files", secret_files::check(config, config.file.as_deref())),
     ])
 }

@@ -3,15 +3,23 @@
 use jiff::Timestamp;
 
 use super::report::Check;
+use crate::check::Policy;
 use crate::config::Config;
+
+pub fn certificate(policy: &Policy) -> Check {
+    match policy.tls.as_ref().map(|tls| tls.expires) {
+        None => Check::skip("the guard serves no TLS"),
+        Some(time) if time <= Timestamp::now() => Check::fail(format!("expired at {time}"), "renew it, and reload"),
+        Some(time) => Check::ok(format!("is valid until {time}")),
+    }
+}
 
 pub fn trust(config: &Config) -> Check {
     let credentials = &config.credentials;
     let has_live_token = credentials.grants.values().any(|grant| !grant.is_expired(Timestamp::now()));
-    let takes_other_proof = config.settings.jwt.is_some() || config.key_files.client_ca.is_some();
     if !credentials.token_mode {
         Check::ok("local programs are trusted")
-    } else if !has_live_token && !takes_other_proof {
+    } else if !has_live_token && !config.takes_vouched_callers() {
         Check::fail(
             "tokens are required, and none is valid now",
             "issue one with `a2a-guard peer add` or `peer rotate`",

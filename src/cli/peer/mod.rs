@@ -48,7 +48,7 @@ struct Add {
     /// The peer's own rate limit [default: limits.calls_per_minute]
     #[arg(long, value_name = "COUNT")]
     calls_per_minute: Option<NonZeroU32>,
-    /// All that the peer may do, such as send_message,get_task [default: everything]
+    /// All that the peer may do, such as send_message,get_task [default: what its entry allows, else everything]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = |text: &str| text.trim().parse::<Allowed>())]
     operations: Vec<Allowed>,
     #[command(flatten)]

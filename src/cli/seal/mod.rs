@@ -9,6 +9,7 @@ use rules::{Seal, TableName};
 
 use super::{Failure, print};
 use crate::config::{Config, Flags, Settings, Sources};
+use crate::server::bypass::local_port;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -28,8 +29,8 @@ pub struct Arguments {
 pub fn seal(mut arguments: Arguments) -> Result<(), Failure> {
     // The seal keeps no state, and a system unit has no HOME to find the directory by.
     arguments.flags.state_dir.get_or_insert_default();
-    let config = Config::load(&Sources::with_environment(arguments.flags));
-    let settings = config.map_err(|error| Failure::Usage(error.to_string()))?.settings;
+    let knows_the_agent = arguments.flags.config.is_some() || arguments.flags.upstream.is_some();
+    let settings = load_addresses(&Sources::with_environment(arguments.flags))?;
     if arguments.remove {
         return match replace(&settings, None)?.as_str() {
             "" => print("There is no seal for these settings.\n"),
@@ -44,6 +45,13 @@ pub fn seal(mut arguments: Arguments) -> Result<(), Failure> {
     if !arguments.apply {
         return print(&seal.to_string());
     }
+    if !knows_the_agent && let Some(name) = earlier(&settings, Some(&seal)).map_err(Failure::Runtime)?.first() {
+        return Err(Failure::Usage(format!(
+            "the default settings would replace the table inet {name}, and open port {}. Give the guard's --config, \
+             or its --upstream and --listen",
+            name.agent_port
+        )));
+    }
     let removed = replace(&settings, Some(&seal))?;
     let TableName { agent_port, guard_port } = seal.name;
     print(&format!(
@@ -53,12 +61,32 @@ pub fn seal(mut arguments: Arguments) -> Result<(), Failure> {
     ))
 }
 
+/// A slip elsewhere in the settings must not leave the agent's port open.
+fn load_addresses(sources: &Sources) -> Result<Settings, Failure> {
+    Config::load(sources).map(|config| config.settings).or_else(|error| {
+        let settings = Config::addresses(sources).ok_or_else(|| Failure::Usage(error.to_string()))?;
+        eprintln!("warning: the guard will not load these settings, so only listen and upstream are read: {error}");
+        Ok(settings)
+    })
+}
+
+/// This guard's tables, other than `seal`'s.
+fn earlier(settings: &Settings, seal: Option<&Seal>) -> Result<Vec<TableName>, String> {
+    let names = nft::inet_tables()?.into_iter().filter_map(|name| TableName::parse(&name));
+    Ok(names.filter(|name| name.belongs_to(settings) && seal.is_none_or(|seal| seal.name != *name)).collect())
+}
+
+/// A port that a seal sends the agent's clients to, and that is not the guard's. Only root can tell.
+pub(super) fn stray_port(settings: &Settings) -> Option<u16> {
+    let tables = earlier(settings, None).ok()?.into_iter();
+    let mut ports =
+        tables.filter(|name| Some(name.agent_port) == local_port(&settings.upstream)).map(|name| name.guard_port);
+    ports.find(|port| settings.listen.iter().all(|address| address.port() != *port))
+}
+
 /// Puts `seal` in the place of this guard's earlier ones, in one transaction. Says which went.
 fn replace(settings: &Settings, seal: Option<&Seal>) -> Result<String, Failure> {
-    let tables = nft::inet_tables().map_err(Failure::Runtime)?;
-    let earlier = tables.iter().filter_map(|name| TableName::parse(name));
-    let earlier: Vec<TableName> =
-        earlier.filter(|name| name.belongs_to(settings) && seal.is_none_or(|seal| seal.name != *name)).collect();
+    let earlier = earlier(settings, seal).map_err(Failure::Runtime)?;
     let script: String = earlier.iter().map(TableName::deletion).chain(seal.map(Seal::to_string)).collect();
     nft::load(&script).map_err(Failure::Runtime)?;
     Ok(earlier.iter().map(|name| format!("Removed the table inet {name}.\n")).collect())

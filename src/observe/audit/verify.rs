@@ -112,7 +112,9 @@ impl Walk {
         let (due, first_seq) = (self.due(), self.lowest_seq.unwrap_or(1));
         if self.last.is_some() && first_seq - 1 > self.pruned_through {
             let removed = removed(self.pruned_through + 1, first_seq - 1);
-            return Some(format!("{removed} from the start of the log, and not by rotation"));
+            return Some(format!(
+                "{removed} from the start of the log, and not by rotation, or the newer records that told of it are gone"
+            ));
         }
         if let Some((fault, place)) = &self.first_break {
             return Some(format!("{place}: {}", fault.describe(due)));

@@ -1,11 +1,9 @@
 //! Redacts a text that arrives in chunks.
 
 use super::masks::Masks;
+use super::pattern::LOOK_BEHIND;
 use super::patterns::Unfinished;
 use super::{Redactor, Tally, Window};
-
-/// Rules look this far back to see whether a word begins.
-const LOOK_BEHIND: usize = 4;
 
 /// The state of one text. Every call until `finish` must pass the same `Redactor`.
 #[derive(Default)]

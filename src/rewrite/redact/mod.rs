@@ -17,7 +17,7 @@ pub use holdback::Holdback;
 use literals::Literals;
 use masks::Masks;
 pub use masks::Tally;
-use pattern::Pattern;
+use pattern::{Pattern, Start};
 use patterns::{Patterns, Unfinished};
 
 use crate::config::Secret;
@@ -65,7 +65,6 @@ pub struct Redactor {
 
 impl Redactor {
     pub fn new(settings: &Redaction, guard_tokens: &[Secret]) -> Result<Self, String> {
-        settings.check_ids()?;
         let (mut ids, mut literals, mut patterns) = (Vec::new(), Vec::new(), Vec::new());
 
         for (id, secrets) in [(GUARD_TOKEN, guard_tokens), (LITERAL_SECRET, &settings.secrets)] {
@@ -76,16 +75,18 @@ impl Redactor {
             let (long, short): (Vec<_>, Vec<_>) = texts.partition(|text| text.len() >= literals::SHORTEST);
             literals.extend(long.into_iter().map(|text| (text, ids.len())));
             if !short.is_empty() {
-                let pattern = Pattern::new(ids.len(), &whole_words(short), false);
+                let pattern = Pattern::new(ids.len(), &whole_words(short), Start::default());
                 patterns.push(pattern.map_err(|_| format!("{id}: too many secrets are short. Use longer ones"))?);
             }
             ids.push(RuleId::from(id));
         }
 
-        let own = settings.rules.iter().map(|rule| (rule.id.as_str(), &rule.pattern, false));
-        let built_in = built_in_rules().iter().map(|rule| (rule.id.as_str(), &rule.pattern, rule.starts_word));
-        for (id, source, starts_word) in own.chain(built_in).filter(|(id, ..)| settings.applies(id)) {
-            let pattern = Pattern::new(ids.len(), source, starts_word);
+        let own = settings.rules.iter().map(|rule| (rule.id.as_str(), &rule.pattern, Start::default()));
+        let built_in = built_in_rules().iter().map(|rule| {
+            (rule.id.as_str(), &rule.pattern, Start { starts_word: rule.starts_word, unless_after: &rule.unless_after })
+        });
+        for (id, source, start) in own.chain(built_in).filter(|(id, ..)| settings.applies(id)) {
+            let pattern = Pattern::new(ids.len(), source, start);
             patterns.push(pattern.map_err(|cause| format!("redaction.rules: {id}: {cause}"))?);
             ids.push(RuleId::from(id));
         }

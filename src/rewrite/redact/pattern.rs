@@ -15,6 +15,8 @@ use crate::config::redaction::compile;
 
 /// An attempt is given up after this many bytes without a match. That bounds what a stream holds back.
 pub const LONGEST_UNDECIDED: usize = 16 << 10;
+/// Rules see this many bytes before a match.
+pub const LOOK_BEHIND: usize = 24;
 const UNSET: usize = usize::MAX;
 
 /// A match in progress, and the part of it to mask.
@@ -42,17 +44,24 @@ pub struct Scratch {
     next: Vec<Attempt>,
 }
 
+/// What may not stand before a match.
+#[derive(Clone, Copy, Default)]
+pub struct Start {
+    pub starts_word: bool,
+    pub unless_after: &'static [String],
+}
+
 pub struct Pattern {
     rule: usize,
     nfa: NFA,
     shortest: usize,
-    starts_word: bool,
+    start: Start,
     /// The capture groups to mask. Group 0 is the whole match.
     masked_groups: Vec<usize>,
 }
 
 impl Pattern {
-    pub fn new(rule: usize, source: &str, starts_word: bool) -> Result<Self, String> {
+    pub fn new(rule: usize, source: &str, start: Start) -> Result<Self, String> {
         let (nfa, shortest) = compile(source)?;
         let names = nfa.group_info().pattern_names(PatternID::ZERO).enumerate();
         let mut masked_groups: Vec<_> =
@@ -60,7 +69,7 @@ impl Pattern {
         if masked_groups.is_empty() {
             masked_groups.push(0);
         }
-        Ok(Self { rule, nfa, shortest, starts_word, masked_groups })
+        Ok(Self { rule, nfa, shortest, start, masked_groups })
     }
 
     pub fn shortest(&self) -> usize {
@@ -99,7 +108,11 @@ impl Pattern {
     /// Whether what precedes `at`, and the room after it, allow a match.
     pub fn fits_at(&self, window: Window, at: usize) -> bool {
         let has_room = if window.is_last { window.end() - at >= self.shortest } else { at < window.end() };
-        has_room && !(self.starts_word && ends_in_word(&window.text.as_bytes()[..at - window.start]))
+        let offset = at - window.start;
+        let before = &window.text.as_bytes()[offset.saturating_sub(LOOK_BEHIND)..offset];
+        has_room
+            && !(self.start.starts_word && ends_in_word(before))
+            && !self.start.unless_after.iter().any(|text| before.ends_with(text.as_bytes()))
     }
 
     /// Reads from `from` until no attempt is left or the window ends, and gives the position of the first unread byte.
@@ -194,11 +207,12 @@ impl Pattern {
     }
 }
 
-/// An escape such as `\n` or `%20` ends in a letter or a digit, but is no part of the next word.
+/// An escape such as `\n`, `%20` or a terminal's `ESC[1;31m` ends in a letter or a digit, but is no part of the next word.
 fn ends_in_word(text: &[u8]) -> bool {
     match text {
         [] | [.., b'\\', b'n' | b'r' | b't'] => false,
         [.., b'%', high, low] if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() => false,
+        [code @ .., b'm' | b'K'] => code.iter().rfind(|byte| !matches!(byte, b'0'..=b'9' | b';')) != Some(&b'['),
         [.., last] => last.is_ascii_alphanumeric(),
     }
 }

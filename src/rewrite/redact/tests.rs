@@ -50,6 +50,9 @@ fn samples() -> Vec<(&'static str, &'static str, String, &'static str)> {
         ("openai_key", "密钥", key("sk-proj-a_b-", 100), "。"),
         ("openai_key", r"line\n", key("sk-", 48), r"\n"),
         ("openai_key", "key%3D", key("sk-", 48), "&"),
+        ("openai_key", "KEY=\x1b[1;38;5;196m", key("sk-", 48), "\x1b[0m"),
+        ("github_token", "\x1b[01;31m\x1b[K", key("ghp_", 36), "\x1b[m"),
+        ("aws_access_key", "AWSAccessKeyId=", key("AKIA", 16).to_uppercase(), ""),
         ("github_token", "https://", key("ghp_", 36), "@example.com"),
         ("github_token", "", key("github_pat_", 22) + &key("_", 59), ""),
         ("gitlab_token", "", key("glpat-", 20), ". Next"),
@@ -102,7 +105,9 @@ fn harmless() -> Vec<String> {
         "Grüße, 世界 🙂\r\n",
     ];
     let mention = format!("from {} to {}", marker("BEGIN", "PRIVATE KEY"), marker("END", "PRIVATE KEY"));
-    let built = [mention, block("PUBLIC KEY", "\n", 2), key("pk_live_", 24), key("eyJ", 80)];
+    let link = |name| format!("https://b.example/a.pdf?{name}={}&Expires=1", key("AKIA", 16).to_uppercase());
+    let links = [link("X-Amz-Credential"), link("AWSAccessKeyId")].join(" ");
+    let built = [mention, links, block("PUBLIC KEY", "\n", 2), key("pk_live_", 24), key("eyJ", 80)];
     texts.map(String::from).into_iter().chain(built).collect()
 }
 
@@ -317,8 +322,8 @@ proptest! {
         text in "[abé \n]{0,24}",
         sizes in chunk_sizes(),
     ) {
-        let source = if Pattern::new(0, &source, false).is_ok() { source } else { source + "a" };
-        let patterns = Patterns::new(vec![Pattern::new(0, &source, false).unwrap()]);
+        let source = if Pattern::new(0, &source, Start::default()).is_ok() { source } else { source + "a" };
+        let patterns = Patterns::new(vec![Pattern::new(0, &source, Start::default()).unwrap()]);
         let redactor = Redactor { ids: vec!["own".into()], literals: Literals::new(&[]), patterns };
         let between: Vec<_> = Regex::new(&source).unwrap().split(&text).map(|span| &text[span.range()]).collect();
         let expected = between.join("[REDACTED:own]");

@@ -78,9 +78,10 @@ impl Bypass {
             (false, true) => "every local user",
             (false, false) => "web pages",
         };
+        let seal = format!("run {}", config.command("seal --apply"));
         let cures = [
             (!token_mode).then_some("move the agent to a port that browsers block, such as 127.0.0.1:10080"),
-            local_port.map(|_| "run `a2a-guard seal --apply`"),
+            local_port.map(|_| seal.as_str()),
             local_port.map(|_| "put the agent on a Unix socket"),
             Some("have the agent demand a token that only the guard knows (agent.token_file)"),
         ];

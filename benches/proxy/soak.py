@@ -90,7 +90,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=600)
     seconds = parser.parse_args().seconds
     prepare()
-    with servers.stream_agent() as agent, servers.guard(agent) as guard:
+    # With only one peer, every task would be its own.
+    with servers.stream_agent() as agent, servers.guard(agent, more_peers=1) as guard:
         checks = soak(guard, seconds)
     for check, holds in checks.items():
         print("ok  " if holds else "FAIL", check)

@@ -21,6 +21,9 @@ def load(proxy: Server, seconds: int, path: str = "/", size: int = 350, token: s
     requests, refused, broken = map(int, subprocess.check_output(command, text=True).splitlines()[-1].split())
     if broken or not requests or refused != (requests if token == "none" else 0):
         sys.exit(f"{path}: of {requests} requests, {refused} were refused and {broken} broke off")
+    # wrk counts only error statuses, and JSON-RPC can refuse with a 200.
+    if proxy.metrics_port and token != "none" and proxy.metric("a2a_guard_refusals_total"):
+        sys.exit(f"{path}: the guard refused some calls")
     return requests
 
 

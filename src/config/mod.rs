@@ -58,6 +58,8 @@ pub struct Config {
     pub state_dir: PathBuf,
     /// The settings file.
     pub file: Option<PathBuf>,
+    /// The flags that give another command this file and these addresses.
+    pub address_flags: String,
     /// Each is set, and nearly has the name of the guard's variable beside it.
     pub misspelt_variables: Vec<(String, &'static str)>,
     /// Changed settings that a reload could not apply.
@@ -79,17 +81,14 @@ impl Config {
         let mut table: toml::Table = file::read_text(sources.flags.config.as_deref()?).ok()?.parse().ok()?;
         table.retain(|key, _| matches!(key, "listen" | "upstream"));
         let mut settings: Settings = Some(table).filter(|table| table.len() == 2)?.try_into().ok()?;
-        sources.apply(&mut settings).ok()?;
+        sources.of_addresses().apply(&mut settings).ok()?;
         let loops = settings.listen.iter().any(|address| settings.upstream.leads_to(address));
         (!loops).then_some(settings)
     }
 
     /// A command for the operator to run on these settings.
     pub fn command(&self, arguments: &str) -> String {
-        match self.file.as_deref().and_then(|file| std::path::absolute(file).ok()) {
-            Some(file) => format!("`a2a-guard {arguments} --config {}`", file.display()),
-            None => format!("`a2a-guard {arguments}` with the guard's flags"),
-        }
+        format!("`a2a-guard {arguments}{}`", self.address_flags)
     }
 
     fn read(sources: &Sources, running: Option<&Self>) -> Result<Self, ConfigError> {
@@ -118,6 +117,7 @@ impl Config {
         let config = Self {
             key_files: KeyFiles::read(&settings)?,
             file: sources.flags.config.clone(),
+            address_flags: sources.address_flags(&settings),
             misspelt_variables: sources.misspelt_variables(),
             settings,
             credentials,

@@ -72,6 +72,22 @@ impl Sources {
         })
     }
 
+    /// Only what bears on `listen` and `upstream`.
+    pub(super) fn of_addresses(&self) -> Self {
+        let Self { flags: Flags { listen, upstream, .. }, mut variables } = self.clone();
+        variables.retain(|name, _| name == "A2A_HOST" || name == "A2A_PORT");
+        Self { flags: Flags { listen, upstream, ..Flags::default() }, variables }
+    }
+
+    pub(super) fn address_flags(&self, settings: &Settings) -> String {
+        let file = self.flags.config.iter().flat_map(std::path::absolute);
+        let listen = settings.listen.iter().filter(|_| settings.listen.is_overridden);
+        file.map(|file| format!(" --config {}", file.display()))
+            .chain(listen.map(|address| format!(" --listen {address}")))
+            .chain(self.flags.upstream.iter().map(|_| format!(" --upstream {}", settings.upstream)))
+            .collect()
+    }
+
     pub(super) fn misspelt_variables(&self) -> Vec<(String, &'static str)> {
         let meant = |name: &str| {
             TOKEN_VARIABLES.into_iter().find(|own| *own != name && strsim::osa_distance(own, &name.to_uppercase()) <= 2)

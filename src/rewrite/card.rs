@@ -89,7 +89,10 @@ fn drop_other_bindings(card: Value<'_>, members: &mut Members) {
             carried(list, field).filter_map(move |entry| Some((entry.field("url")?, entry.field(field))))
         });
         let (url, binding) = others.next().map_or((r#""""#, None), |(url, binding)| (url.raw(), binding));
-        members.set("url", url.to_owned());
+        // A new `url` would make a 1.0 card pass for a 0.3 one that names no credentials.
+        if card.field("url").is_some() {
+            members.set("url", url.to_owned());
+        }
         members.set("preferredTransport", binding.map_or(r#""JSONRPC""#, Value::raw).to_owned());
     }
 }
@@ -144,6 +147,13 @@ mod tests {
             "capabilities": card["capabilities"],
         });
         assert_eq!(rewritten(&card, ""), Some(want));
+    }
+
+    #[test]
+    fn a_card_without_a_url_gains_none() {
+        let interface = json!({"url": "http://127.0.0.1:10080", "protocolBinding": "JSONRPC"});
+        let card = json!({"preferredTransport": "GRPC", "supportedInterfaces": [interface]});
+        assert_eq!(rewritten(&card, "").unwrap().get("url"), None);
     }
 
     #[test]

@@ -107,11 +107,7 @@ impl<'r> Masker<'r> {
         let says = |name| event.object.field(name).is_some_and(Value::is_true);
         let id = holder.text_field("artifactId").unwrap_or_default();
         let mut known = self.open.iter().position(|artifact| artifact.id == id).map(|index| self.open.remove(index));
-        // Text that is held back must not end up behind a part of another kind.
-        let parts = || holder.field("parts").into_iter().flat_map(Value::items);
-        let is_other = |part: Option<Value<'_>>| part.is_some_and(|part| part.field("text").is_none());
-        let appends = says("append") && !is_other(parts().next());
-        let is_last = says("lastChunk") || is_other(parts().last());
+        let (appends, is_last) = (says("append"), says("lastChunk"));
         if let Some(ended) = known.take_if(|_| !appends || (is_last && texts.is_empty())) {
             self.release(ended);
         }

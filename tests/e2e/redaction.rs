@@ -177,9 +177,9 @@ fn a_split_key_is_masked_in_the_other_dialects_too() {
 }
 
 #[test]
-fn held_text_keeps_its_place_before_a_part_that_is_not_text() {
-    let chunks = [json!([{"text": "Here is a"}]), json!([{"data": {}}]), json!([{"text": "or a"}, {"data": {}}])];
-    let sent = chunks.clone();
+fn a_key_is_masked_across_parts_that_are_not_text() {
+    let (key, data) = (fake_key(), json!({"data": {}}));
+    let sent = [json!([{"text": key[..6]}, data]), json!([data]), json!([data, {"text": key[6..]}])];
     let agent = Agent::scripted(move |request, wire| {
         wire.start_events()?;
         for parts in &sent {
@@ -193,9 +193,9 @@ fn held_text_keeps_its_place_before_a_part_that_is_not_text() {
     let (mut stream, mut assembled) = (guard.open(Request::stream("hello")), String::new());
     while let Some(event) = stream.event().unwrap() {
         let parts = data_of(&event)["result"]["artifactUpdate"]["artifact"]["parts"].take();
-        assembled.extend(parts.as_array().unwrap().iter().map(|part| part["text"].as_str().unwrap_or("[data]")));
+        assembled.extend(parts.as_array().unwrap().iter().map(|part| part["text"].as_str().unwrap_or_default()));
     }
-    assert_eq!(assembled, "Here is a[data]or a[data]");
+    assert_eq!(assembled, MASK);
 }
 
 #[test]

@@ -119,3 +119,17 @@ fn the_agents_own_token_closes_the_way_once_the_agent_demands_it() {
     let call = agent.last();
     assert_eq!((&call.json()["method"], call.get("Authorization")), (&json!("GetTask"), None));
 }
+
+#[test]
+fn seal_reads_past_a_bad_variable_that_is_no_address() {
+    let setup = sealable().toml("listen = '127.0.0.1:9902'\nupstream = 'http://127.0.0.1:9900'");
+    setup.env("A2A_RATE_LIMIT", "0").run(&["seal"]).assert_exit(0).assert_says("warning").assert_says("9900_to_9902");
+}
+
+#[test]
+fn the_cure_names_the_addresses_that_flags_gave() {
+    let agent = Agent::start();
+    let guard = Setup::before(&agent).start();
+    let cure = format!("guard.toml --listen 127.0.0.1:0 --upstream {}", agent.url);
+    assert!(guard.wait_for_log(WARNING).to_string().contains(&cure), "{}", guard.log());
+}

@@ -71,7 +71,9 @@ impl MetricsPage {
     }
 
     fn predates(&self, config: &Config) -> Option<bool> {
-        let changed = config.file.as_deref()?.metadata().ok()?.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
+        // A time in the future says nothing, and no reload would catch up with it.
+        let changed = config.file.as_deref()?.metadata().ok()?.modified().ok().filter(|time| time.elapsed().is_ok())?;
+        let changed = changed.duration_since(UNIX_EPOCH).ok()?;
         Some(self.sum("a2a_guard_settings_loaded_timestamp_seconds")? < changed.as_secs_f64())
     }
 }

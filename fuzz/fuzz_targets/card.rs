@@ -99,6 +99,8 @@ fn check_requirements(card: &Value, served: &str) {
     };
     let needs_the_token = |way: &Value| way.as_object().is_some_and(|names| names.keys().any(is_bearer));
     let v1: Vec<&Value> = items(&card["securityRequirements"]).map(|way| &way["schemes"]).collect();
-    let v03: Vec<&Value> = items(&card["security"]).collect();
+    // 0.3's ProtoJSON has the new shape under the old name.
+    let is_proto = items(&card["security"]).any(|way| way["schemes"].is_object());
+    let v03: Vec<&Value> = items(&card["security"]).map(|way| if is_proto { &way["schemes"] } else { way }).collect();
     assert!([v1, v03].iter().any(|ways| !ways.is_empty() && ways.iter().copied().all(needs_the_token)), "{served}");
 }

@@ -110,7 +110,8 @@ impl<R: Reader> Walk<'_, R> {
         let says_text = ["mediaType", "mimeType"]
             .into_iter()
             .filter_map(|name| holder.text_field(name))
-            .any(|media_type| TEXT_TYPES.iter().any(|word| media_type.to_ascii_lowercase().contains(word)));
+            .map(|media_type| media_type.to_ascii_lowercase())
+            .any(|media_type| TEXT_TYPES.iter().any(|word| media_type.contains(word)));
         let mut replace = |bytes: &[u8]| {
             let text = String::from_utf8_lossy(bytes);
             let is_text = says_text || matches!(text, Cow::Borrowed(_));

@@ -75,6 +75,6 @@ async fn examine(policy: &Policy) -> Report {
         ("trust", settings::trust(config)),
         ("observe", settings::observe(config)),
         ("public_url", settings::public_url(config)),
-        ("secret_files", secret_files::check(config, config.file.as_deref())),
+        ("secret_files", secret_files::check(config)),
     ])
 }

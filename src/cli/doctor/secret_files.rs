@@ -14,7 +14,8 @@ const OTHERS_WRITE: u32 = 0o002;
 /// The systemd unit reads the `A2A_*` variables from this file beside the settings.
 const VARIABLES_FILE: &str = "environment";
 
-pub fn check(config: &Config, settings_file: Option<&Path>) -> Check {
+pub fn check(config: &Config) -> Check {
+    let settings_file = config.file.as_deref();
     let files = files(config, settings_file);
     let exposed = files.iter().filter_map(|(path, forbidden)| {
         let mode = path.metadata().ok()?.mode() & 0o777;

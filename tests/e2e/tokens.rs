@@ -204,6 +204,8 @@ fn the_agent_gets_its_own_token_and_the_log_says_when_it_wants_one() {
     let guard = Setup::before(&agent).peers(&["alice", "bob"]).toml(settings).start();
     for (peer, sent) in [("alice", "Bearer for-all"), ("bob", "Bearer for-bob")] {
         guard.send(hello().by(peer)).assert_served();
-        assert_eq!(agent.last().get_all("Authorization"), [sent]);
+        // The bypass check sends the agent requests of its own meanwhile.
+        let call = agent.seen().into_iter().rfind(|request| request.get("A2A-Guard-Peer") == Some(peer)).unwrap();
+        assert_eq!(call.get_all("Authorization"), [sent]);
     }
 }

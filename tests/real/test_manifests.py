@@ -159,7 +159,9 @@ def test_the_hermes_page_gives_each_peer_its_own_agent_token(
     for peer, token in tokens.items():
         sdk_client("py1", guard.url, token=token).send("hello")
         agent_token = (tmp_path / f"{peer}.agent-token").read_text().strip()
-        assert agent.requests()[-1]["headers"]["authorization"] == f"Bearer {agent_token}"
+        # The bypass check sends the agent requests of its own meanwhile.
+        calls = [seen for seen in agent.requests() if seen["headers"].get("a2a-guard-peer") == peer]
+        assert calls[-1]["headers"]["authorization"] == f"Bearer {agent_token}"
 
 
 @pytest.mark.parametrize("page", ["sdk-agents.md", "monitoring.md"])

@@ -1,4 +1,4 @@
-# An agent with the guard as its sidecar. Set the two images, and create the Secret: see docs/containers.md.
+# An agent with the guard as its sidecar. Set the two images, and create the Secret: see docs/deploy.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -42,7 +42,7 @@ fn lines(setup: &Setup, file: &str) -> Vec<String> {
     setup.read(file).lines().map(String::from).collect()
 }
 
-/// The line with the hash that docs/audit.md says it has.
+/// The line with the hash that docs/reference.md says it has.
 fn hashed_anew(line: &str) -> String {
     let (hashed, _) = line.rsplit_once(r#","hash":""#).unwrap();
     format!(r#"{hashed},"hash":"{}"}}"#, sha256(hashed))

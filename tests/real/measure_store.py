@@ -1,4 +1,4 @@
-"""What a call costs the shared store, for docs/fleet.md: tests/real/run.sh -s measure_store.py
+"""A call's cost to the store, for docs/performance.md: tests/real/run.sh -s measure_store.py
 
 It reads the server's own CPU time, so other work on the machine changes little. Calls come one
 at a time, which is the dearest way: each command has its own read and write.

@@ -26,7 +26,7 @@ SERVED = (200, None)
 UNAVAILABLE = (503, "store_unavailable")
 LIMITED = (429, "rate_limited")
 NOT_FOUND = (200, "task_not_found")
-DOCS = SUITE.parents[1] / "docs/fleet.md"
+DOCS = SUITE.parents[1] / "docs/deploy.md"
 
 
 @pytest.fixture
@@ -95,7 +95,8 @@ def all_at_once(call, guards, times):
 
 
 def test_the_stores_own_suite_passes_on_the_server(redis):
-    command = ["cargo", "test", "--locked", "--bin", "a2a-guard", "store::", "--", "--ignored"]
+    # With no target named, cargo reuses what a plain `cargo test` has built.
+    command = ["cargo", "test", "--locked", "store::", "--", "--ignored"]
     env = os.environ | {"A2A_TEST_STORE": redis.url}
 
     result = subprocess.run(command, cwd=SUITE, env=env, capture_output=True, text=True)

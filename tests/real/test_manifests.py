@@ -126,7 +126,7 @@ def test_the_sidecar_answers_its_probes_and_its_service(image, tmp_path):
 
 
 def test_the_images_command_passes_its_health_check(image, tmp_path):
-    [variables], token = code_blocks("containers.md", "ini"), new_token()
+    [variables], token = code_blocks("deploy.md", "ini"), new_token()
     env = dict(line.split("=") for line in variables.replace(":TOKEN", f":{token}").split())
     _, *health_check = image["HEALTHCHECK"]
     with Pod(tmp_path) as pod:
@@ -151,8 +151,9 @@ def test_the_build_stage_has_the_right_rust_and_a_whole_crate(instructions, imag
 def test_the_hermes_page_gives_each_peer_its_own_agent_token(
     sdk_agent, sdk_client, start_guard, tmp_path
 ):
-    subprocess.run(["sh", "-ec", *code_blocks("hermes.md", "sh")], cwd=tmp_path, check=True)
-    [toml], agent = code_blocks("hermes.md", "toml"), sdk_agent("py1")
+    [make_tokens] = code_blocks("agents.md", "sh", "Hermes")
+    subprocess.run(["sh", "-ec", make_tokens], cwd=tmp_path, check=True)
+    [toml], agent = code_blocks("agents.md", "toml", "Hermes"), sdk_agent("py1")
     tokens = {"alice": new_token(), "bob": new_token()}
     env = {"A2A_PEER_TOKENS": ",".join(f"{peer}:{token}" for peer, token in tokens.items())}
     guard = start_guard(agent.url, tmp_path, toml=toml, env=env)
@@ -164,10 +165,19 @@ def test_the_hermes_page_gives_each_peer_its_own_agent_token(
         assert calls[-1]["headers"]["authorization"] == f"Bearer {agent_token}"
 
 
-@pytest.mark.parametrize("page", ["sdk-agents.md", "monitoring.md"])
-def test_the_pages_settings_are_valid(page, tmp_path):
+@pytest.mark.parametrize(
+    ("page", "heading"),
+    [
+        ("agents.md", "Routes"),
+        ("agents.md", "What the agent learns of the caller"),
+        ("content.md", "Screening"),
+        ("content.md", "Webhooks"),
+        ("operate.md", "Monitoring"),
+    ],
+)
+def test_the_pages_settings_are_valid(page, heading, tmp_path):
     for name in ["agent.token", "metrics.token"]:
         (tmp_path / name).write_text(new_token())
-    (tmp_path / "guard.toml").write_text("\n".join(code_blocks(page, "toml")))
+    (tmp_path / "guard.toml").write_text("\n".join(code_blocks(page, "toml", heading)))
     command = [guard_binary(), "validate", "--config", tmp_path / "guard.toml"]
     subprocess.run(command, env=clean_environment(), check=True)

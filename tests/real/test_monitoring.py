@@ -98,13 +98,13 @@ def promtool(*arguments):
 
 def test_each_alert_passes_its_unit_test_and_is_in_the_manual():
     promtool("test", "rules", SHIPPED / "tests/rules.yml")
-    for file in [SHIPPED / "tests/rules.yml", REPOSITORY / "docs/monitoring.md"]:
+    for file in [SHIPPED / "tests/rules.yml", REPOSITORY / "docs/operate.md"]:
         assert set(re.findall(r"A2AGuard\w+", file.read_text())) == ALERTS
 
 
 def test_promtool_accepts_the_configuration_and_the_manuals_copy(tmp_path):
     shutil.copy(SHIPPED / "a2a-guard.rules.yml", tmp_path)
-    (tmp_path / "manual.yml").write_text(*code_blocks("monitoring.md", "yaml"))
+    (tmp_path / "manual.yml").write_text(*code_blocks("operate.md", "yaml"))
     promtool("check", "config", SHIPPED / "prometheus.yml", tmp_path / "manual.yml")
 
 

@@ -1,4 +1,4 @@
-"""The package on a booted Debian, by the commands of docs/systemd.md.
+"""The package on a booted Debian, by the commands of the manual.
 
 The tests are one operator's story on one machine, in order. Each needs only `machine` as the
 five-minute steps leave it, except that the last removes the package.
@@ -28,11 +28,12 @@ AUDIT_LOG = "/var/lib/a2a-guard/audit.jsonl"
 PAGE = "Origin: https://evil.example"
 
 
-def steps(heading):
-    return code_blocks("systemd.md", "sh", heading)
+def steps(heading, page="deploy.md"):
+    return code_blocks(page, "sh", heading)
 
 
 RELOAD, FOLLOW_ADDRESSES = steps("Change the settings")
+[VERIFY] = steps("Verify the chain", "operate.md")
 
 
 def start_agent(machine):
@@ -170,7 +171,7 @@ def test_the_package_has_its_files(machine):
         "/usr/share/bash-completion/completions/a2a-guard",
         "/usr/share/fish/vendor_completions.d/a2a-guard.fish",
         "/usr/share/zsh/vendor-completions/_a2a-guard",
-        "/usr/share/doc/a2a-guard/docs/systemd.md",
+        "/usr/share/doc/a2a-guard/docs/deploy.md",
         "/usr/share/a2a-guard/prometheus/a2a-guard.rules.yml",
         "/usr/share/a2a-guard/grafana/a2a-guard.json",
     } <= set(machine.output("dpkg --listfiles a2a-guard").split())
@@ -184,11 +185,11 @@ def test_the_units_are_sound_and_hardened(machine):
 
 
 def test_a_refusal_is_in_the_journal_and_the_audit_log(machine):
-    by_field, verify = steps("Read the log")
+    [by_field] = steps("Read the log", "operate.md")
     assert call(machine, PAGE) == "403"
     wait_for(lambda: "refused" in machine.output(by_field), "the journal entry")
     wait_for(lambda: "browser_origin" in machine.file(AUDIT_LOG).read_text(), "the audit record")
-    machine.run(verify)
+    machine.run(VERIFY)
 
 
 def test_reload_applies_good_settings_and_keeps_them_over_bad_ones(machine):
@@ -316,7 +317,7 @@ def test_the_guard_comes_back_from_sigkill_every_time(machine):
         pid = main_pid(machine)
         machine.run(f"kill -KILL {pid}")
         wait_for_recovery(machine, pid)
-    machine.run(steps("Read the log")[1])
+    machine.run(VERIFY)
 
 
 def test_the_watchdog_spares_a_live_guard_and_replaces_a_frozen_one(machine):
@@ -399,7 +400,7 @@ def test_an_upgrade_under_load_keeps_settings_state_and_seal(machine):
 
 
 def test_remove_keeps_settings_and_state_and_purge_deletes_them(machine):
-    remove, purge = steps("Upgrade and remove")
+    remove, purge = steps("Upgrade and remove", "operate.md")
     machine.run(remove)
     assert call(machine, PAGE) == "200"
     assert "9902" not in machine.output("nft list ruleset")

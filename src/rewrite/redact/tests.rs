@@ -160,7 +160,7 @@ fn each_rule_has_a_sample_and_can_be_switched_off() {
 
 #[test]
 fn the_manual_lists_each_built_in_rule() {
-    let manual = include_str!("../../../docs/redaction.md");
+    let manual = include_str!("../../../docs/content.md");
     for id in redactor("", &[]).rule_ids() {
         assert!(manual.contains(&format!("| `{id}` |")), "{id}");
     }

@@ -6,7 +6,7 @@ import subprocess
 
 from harness.process import Process, free_port, wait_for
 
-# The persistence that docs/fleet.md asks for.
+# The persistence that docs/deploy.md asks for.
 DURABLE = ["--appendonly", "yes", "--maxmemory-policy", "noeviction", "--save", ""]
 
 

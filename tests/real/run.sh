@@ -1,18 +1,27 @@
 #!/usr/bin/env bash
-# Tests the guard against real components. Arguments go to pytest, for example: -k browser
+# Tests the guard against real components.
+#
+#   run.sh [--wide] [PYTEST ARGUMENTS]   for example: -k browser
+#   run.sh [--wide] --install            only installs what the tests need
+#
+# The slow tests that are marked `wide` run with --wide, and the others without it.
 #
 # Needs Python 3.11 and Node.js 20.19, or later ones. Installs what else is missing:
 #   - the Debian packages in debian-packages.txt, system-wide, with sudo unless run as root.
 #     Their services are neither started nor enabled.
-#   - pytest, the A2A SDKs and the manifests' checkers, at pinned versions, under target/real/.
+#   - each requirements/NAME.txt into target/real/NAME, and package.json into target/real/js.
+#   - with --wide, also each requirements/wide/NAME.txt, and wide/package.json into js-wide.
 #   - cargo-deb and a Debian root to boot, also there, when the systemd tests first run.
 # The tests that make namespaces need root, and fail without it.
 # Builds the debug guard, unless A2A_GUARD_BIN names a binary.
 set -euo pipefail
+shopt -s nullglob
 
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 root=$(cd "$here/../.." && pwd)
 tools=$root/target/real
+uv_version=0.13.15
+uv_home=$tools/uv-$uv_version
 
 fail() {
   echo "tests/real/run.sh: $*" >&2
@@ -60,35 +69,68 @@ install_debian_packages() {
   fi
 }
 
+# uv installs a large environment in seconds, where pip takes minutes.
+install_uv() {
+  [[ -x $uv_home/bin/uv ]] && return
+  python3 -m venv "$uv_home"
+  "$uv_home/bin/pip" install --quiet --disable-pip-version-check "uv==$uv_version"
+}
+
 # A copy of the pins, made last, marks an install as complete and current.
 install_virtualenv() {
   local pins=$1 venv
   venv=$tools/$(basename "$pins" .txt)
-  cmp -s "$pins" "$venv/installed" && return
+  cmp -s "$pins" "$venv/pins" && return
   echo "Installing $venv"
-  python3 -m venv --clear "$venv"
-  "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$pins"
-  cp "$pins" "$venv/installed"
+  [[ -x $venv/bin/python ]] || python3 -m venv --without-pip "$venv"
+  "$uv_home/bin/uv" pip install --quiet --system-certs --python "$venv" --requirements "$pins"
+  cp "$pins" "$venv/pins"
 }
 
 install_node_modules() {
-  cmp -s "$here/package-lock.json" "$tools/js/installed" && return
-  echo "Installing $tools/js"
-  mkdir -p "$tools/js"
-  cp "$here/package.json" "$here/package-lock.json" "$tools/js"
-  (cd "$tools/js" && npm ci --ignore-scripts --no-audit --no-fund)
-  cp "$here/package-lock.json" "$tools/js/installed"
+  local project=$1 directory=$tools/$2
+  cmp -s "$project/package-lock.json" "$directory/installed" && return
+  echo "Installing $directory"
+  mkdir -p "$directory"
+  cp "$project/package.json" "$project/package-lock.json" "$directory"
+  (cd "$directory" && npm ci --ignore-scripts --no-audit --no-fund)
+  cp "$project/package-lock.json" "$directory/installed"
 }
+
+install_all() {
+  local pins
+  install_debian_packages
+  install_uv
+  for pins in "$here"/requirements/*.txt; do
+    install_virtualenv "$pins"
+  done
+  install_node_modules "$here" js
+  $wide || return 0
+  for pins in "$here"/requirements/wide/*.txt; do
+    install_virtualenv "$pins"
+  done
+  if [[ -e $here/wide/package.json ]]; then
+    install_node_modules "$here/wide" js-wide
+  fi
+}
+
+wide=false
+if [[ ${1:-} == --wide ]]; then
+  wide=true
+  shift
+fi
 
 for program in dpkg-query python3 node npm; do
   command -v "$program" >/dev/null || fail "$program is not on PATH. Install it and run this again."
 done
 
-install_debian_packages
-for pins in "$here"/requirements/*.txt; do
-  install_virtualenv "$pins"
-done
-install_node_modules
+# Two runs at once must not install into the same directory.
+mkdir -p "$tools"
+{
+  flock 9
+  install_all
+} 9>"$tools/install.lock"
+[[ ${1:-} != --install ]] || exit 0
 
 if [[ -z ${A2A_GUARD_BIN:-} ]]; then
   (cd "$root" && cargo build --locked)
@@ -98,6 +140,12 @@ fi
 A2A_GUARD_BIN=$(realpath "$A2A_GUARD_BIN")
 export A2A_GUARD_BIN
 
+selection=wide
+if ! $wide; then
+  selection="not wide"
+  echo "Leaving out the slow tests that are marked wide. tests/real/run.sh --wide runs them."
+fi
+
 # From here, pytest with no file named runs them all, and a file is named as test_browser.py.
 cd "$here"
-exec "$tools/pytest/bin/python" -m pytest "$@"
+exec "$tools/pytest/bin/python" -m pytest -m "$selection" "$@"

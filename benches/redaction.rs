@@ -1,28 +1,13 @@
 //! How fast redaction is on one core: `cargo bench --bench redaction`. Fails if it misses a bar.
 
-// The crate is binary-only, so its modules are compiled in here, with parts and test imports that go unused.
-#![allow(dead_code, unused_imports)]
-
-#[path = "../src"]
-mod product {
-    pub mod a2a;
-    pub mod config;
-    pub mod refusal;
-    pub mod testing;
-    pub mod rewrite {
-        pub mod redact;
-    }
-}
-
 use std::hash::{DefaultHasher, Hasher};
 use std::hint::black_box;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use config::Secret;
-use config::redaction::Redaction;
-use product::rewrite::redact::{Holdback, Redactor, Tally};
-use product::{a2a, config, refusal, testing};
+use a2a_guard::config::Secret;
+use a2a_guard::config::redaction::Redaction;
+use a2a_guard::rewrite::redact::{Holdback, Redactor, Tally};
 
 const PROSE_MB_PER_SECOND: f64 = 200.0;
 /// Eight times the input takes 8 times as long in linear time, and 64 times in quadratic time.

@@ -1,19 +1,6 @@
 //! `cargo bench --bench screening` measures speed, and fails if it is too low or time grows faster than the input.
 //! `cargo bench --bench screening -- DIRECTORY...` measures how much of the prose there is flagged.
 
-#![allow(dead_code, unused_imports, reason = "the benchmark uses a part of these modules, and none of their tests")]
-
-#[path = "../src"]
-mod product {
-    pub mod check {
-        pub mod screen;
-    }
-    pub mod a2a;
-    pub mod config;
-    pub mod refusal;
-    pub mod testing;
-}
-
 use std::collections::BTreeSet;
 use std::hint::black_box;
 use std::path::Path;
@@ -21,8 +8,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 use std::{env, fs, io};
 
-use product::check::screen::Screen;
-use product::{a2a, config, refusal, testing};
+use a2a_guard::check::screen::Screen;
 
 const MEGABYTE: usize = 1_000_000;
 const PROSE: &str = "The scheduler keeps one queue for each worker, and moves a job only when its owner has been idle \

@@ -2,9 +2,9 @@
 
 #![no_main]
 
-use a2a_guard_fuzz::a2a::call::{self, Envelope, Names};
-use a2a_guard_fuzz::a2a::json::{self, Document, JsonError};
-use a2a_guard_fuzz::a2a::{Binding, Dialect, Operation, Version};
+use a2a_guard::a2a::call::{self, Envelope, Names};
+use a2a_guard::a2a::json::{self, Document, JsonError};
+use a2a_guard::a2a::{Binding, Dialect, Operation, Version};
 use a2a_guard_fuzz::input::{JsonMaker, spell};
 use serde_json::Value;
 

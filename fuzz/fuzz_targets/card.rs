@@ -5,12 +5,12 @@
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
-use a2a_guard_fuzz::a2a::json::Document;
-use a2a_guard_fuzz::config::Config;
+use a2a_guard::a2a::json::Document;
+use a2a_guard::config::Config;
+use a2a_guard::rewrite::card::{Circumstances, rewrite};
+use a2a_guard::rewrite::front::Front;
 use a2a_guard_fuzz::config_with;
 use a2a_guard_fuzz::input::JsonMaker;
-use a2a_guard_fuzz::rewrite::card::{Circumstances, rewrite};
-use a2a_guard_fuzz::rewrite::front::Front;
 use serde_json::Value;
 use url::Url;
 

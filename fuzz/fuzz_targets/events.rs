@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use a2a_guard_fuzz::a2a::sse::{Event, Splitter, write_event};
+use a2a_guard::a2a::sse::{Event, Splitter, write_event};
 use a2a_guard_fuzz::input::{CUT, spell};
 
 const WORDS: &[&str] = &["data: ", "data:", "data", "event: e", ": ping", "\n", "\r", "\r\n", "\n\n", "é", "{}"];

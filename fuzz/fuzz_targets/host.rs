@@ -4,9 +4,10 @@
 
 use std::sync::LazyLock;
 
-use a2a_guard_fuzz::config::Config;
+use a2a_guard::check::host;
+use a2a_guard::config::Config;
+use a2a_guard_fuzz::config_with;
 use a2a_guard_fuzz::input::spell;
-use a2a_guard_fuzz::{config_with, host};
 use http::{HeaderMap, HeaderValue, header};
 use url::{Host, Url};
 

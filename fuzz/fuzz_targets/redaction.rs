@@ -2,13 +2,13 @@
 
 #![no_main]
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use a2a_guard_fuzz::a2a::json::Document;
-use a2a_guard_fuzz::config::Secret;
+use a2a_guard::a2a::json::Document;
+use a2a_guard::config::Secret;
+use a2a_guard::rewrite::mask::Masker;
+use a2a_guard::rewrite::redact::{Holdback, Redactor, Tally};
 use a2a_guard_fuzz::input::{CUT, spell};
-use a2a_guard_fuzz::rewrite::mask::Masker;
-use a2a_guard_fuzz::rewrite::redact::{Holdback, Redactor, Tally};
 use serde_json::{Value, json};
 
 /// A match that is still undecided after 16 KiB is given up in a stream.
@@ -26,8 +26,8 @@ const WORDS: &[&str] = &[
     "eyJ", ".ey", "-----BEGIN ", "-----END ", "PRIVATE KEY-----", "://", "Authorization: ", "Bearer ", r"\n", "%3D",
 ];
 
-static REDACTOR: LazyLock<Redactor> =
-    LazyLock::new(|| Redactor::new(&toml::from_str(OWN_RULES).unwrap(), &[Secret::new(TOKEN)]).unwrap());
+static REDACTOR: LazyLock<Arc<Redactor>> =
+    LazyLock::new(|| Redactor::new(&toml::from_str(OWN_RULES).unwrap(), &[Secret::new(TOKEN)]).unwrap().into());
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let chunk = |bytes| String::from_utf8_lossy(&spell(bytes, WORDS)).into_owned();
@@ -58,8 +58,8 @@ fn joined_parts(json: &str, holder: &str) -> String {
 
 /// What a client assembles from one appended artifact update to a chunk.
 fn as_events(chunks: &[String]) -> String {
-    let (mut tally, mut sent) = (Tally::default(), Vec::new());
-    let mut masker = Masker::new(&REDACTOR, &mut tally);
+    let mut sent = Vec::new();
+    let mut masker = Masker::new(REDACTOR.clone());
     for (index, chunk) in chunks.iter().enumerate() {
         let artifact = json!({"artifactId": "a", "parts": [{"text": chunk}]});
         let event = json!({"artifactUpdate": {"append": index > 0, "artifact": artifact}}).to_string();
@@ -76,6 +76,6 @@ fn as_events(chunks: &[String]) -> String {
 fn as_parts(chunks: &[String]) -> String {
     let parts: Vec<Value> = chunks.iter().map(|chunk| json!({"text": chunk})).collect();
     let reply = json!({"message": {"parts": parts}}).to_string();
-    let masked = Masker::new(&REDACTOR, &mut Tally::default()).reply(&Document::parse(reply.as_bytes(), 8).unwrap());
+    let masked = Masker::new(REDACTOR.clone()).reply(&Document::parse(reply.as_bytes(), 8).unwrap());
     joined_parts(&masked.unwrap_or(reply), "/message")
 }

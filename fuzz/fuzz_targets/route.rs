@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use a2a_guard_fuzz::a2a::Operation;
-use a2a_guard_fuzz::a2a::route::{Route, classify};
+use a2a_guard::a2a::Operation;
+use a2a_guard::a2a::route::{Route, classify};
 use a2a_guard_fuzz::input::spell;
 use http::Method;
 use percent_encoding::percent_decode_str;

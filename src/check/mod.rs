@@ -16,7 +16,7 @@ mod jwt;
 mod media_type;
 mod ownership;
 mod policy;
-mod screen;
+pub mod screen;
 mod stages;
 mod webhook;
 

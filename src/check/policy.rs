@@ -1,5 +1,7 @@
 //! The settings, with their rules compiled and their keys parsed.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
 use super::certificate::ClientCa;
@@ -12,7 +14,7 @@ use crate::tls::{self, ListenerTls};
 
 pub struct Policy {
     pub config: Config,
-    pub redactor: Redactor,
+    pub redactor: Arc<Redactor>,
     pub tls: Option<ListenerTls>,
     pub jwt: Option<JwtCheck>,
     pub(super) client_ca: Option<ClientCa>,
@@ -27,7 +29,7 @@ impl Policy {
             tls::trusting(Some(ca))?;
         }
         Ok(Self {
-            redactor: Redactor::new(&config.settings.redaction, &config.credentials.secrets)?,
+            redactor: Redactor::new(&config.settings.redaction, &config.credentials.secrets)?.into(),
             screen: Screen::new(&config.settings.screening)?,
             tls: ListenerTls::new(files)?,
             client_ca: files.client_ca.as_ref().map(tls::client_verifier).transpose()?,

@@ -20,7 +20,7 @@ pub struct TokenDigest([u8; 32]);
 impl TokenDigest {
     pub fn of(token: &[u8]) -> Self {
         let mut digest = [0; 32];
-        digest.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, token).as_ref());
+        digest.copy_from_slice(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, token).as_ref());
         Self(digest)
     }
 

@@ -126,12 +126,13 @@ impl Exchange<'_> {
             if let Some((mut learner, document)) = learner.zip(document.as_ref()) {
                 learner.learn(Payload::of(document.root()).ids()).await?;
             }
-            let mut masker = Masker::new(&self.policy.redactor, &mut self.outcome.redactions);
+            let mut masker = Masker::new(self.policy.redactor.clone());
             masked = match document {
                 _ if !redacts => None,
                 Some(document) => masker.reply(&document),
                 None => masker.text(&String::from_utf8_lossy(&whole.body)),
             };
+            self.outcome.redactions = masker.tally().clone();
         }
         let was_masked = masked.map(|masked| whole.replace_body(masked)).is_some();
         if admitted.operation().returns_card() && whole.status.is_success() {

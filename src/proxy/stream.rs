@@ -8,22 +8,21 @@ use super::agent::AgentReply;
 use super::exchange::Exchange;
 use super::ledger::Learner;
 use crate::a2a::reply::{self, Payload};
-use crate::a2a::sse::{Event, Splitter, write_event};
+use crate::a2a::sse::{Event, Splitter};
 use crate::check::Admitted;
 use crate::observe::{AgentFault, Raised, Verdict};
 use crate::rewrite::headers;
-use crate::rewrite::mask::Masker;
-use crate::rewrite::redact::Tally;
+use crate::rewrite::mask_stream::StreamMasker;
 
 struct Inspector<'i> {
     learner: Option<Learner<'i>>,
-    masker: Option<Masker<'i>>,
+    masker: Option<StreamMasker>,
     /// Inspected, and ready for the caller.
     passed: Vec<u8>,
 }
 
 impl Inspector<'_> {
-    async fn inspect(&mut self, block: &[u8]) -> Result<(), Verdict> {
+    async fn inspect(&mut self, block: &bytes::Bytes) -> Result<(), Verdict> {
         if self.learner.is_none() && self.masker.is_none() {
             self.passed.extend_from_slice(block);
             return Ok(());
@@ -33,33 +32,14 @@ impl Inspector<'_> {
         if let Some((learner, document)) = self.learner.as_mut().zip(document.as_ref()) {
             learner.learn(Payload::of(document.root()).ids()).await?;
         }
-        let (mut data, mut other_lines) = (None, None);
-        if let Some(masker) = &mut self.masker {
-            data = match &document {
-                Some(document) => masker.event(document),
-                None => masker.text(&event.data),
-            };
-            other_lines = masker.text(&event.other_lines.join("\n"));
-        }
-        self.pass_released();
-        if data.is_none() && other_lines.is_none() {
-            self.passed.extend_from_slice(block);
-        } else {
-            let other_lines = other_lines.as_ref().map_or(event.other_lines, |lines| lines.lines().collect());
-            write_event(&other_lines, data.as_deref().unwrap_or(&event.data), &mut self.passed);
+        match &mut self.masker {
+            Some(masker) => {
+                masker.push(block, &event, document.as_ref());
+                self.passed.append(&mut masker.take_ready());
+            }
+            None => self.passed.extend_from_slice(block),
         }
         Ok(())
-    }
-
-    fn pass_released(&mut self) {
-        for data in self.masker.iter_mut().flat_map(Masker::take_released) {
-            write_event(&[], &data, &mut self.passed);
-        }
-    }
-
-    fn release_all(&mut self) {
-        self.masker.iter_mut().for_each(Masker::release_all);
-        self.pass_released();
     }
 }
 
@@ -74,14 +54,16 @@ impl Exchange<'_> {
         self.stamp(status, &mut headers);
         self.downstream.start_stream(status, headers).await?;
 
-        let mut tally = Tally::default();
-        let masker = self.redacts_for(admitted).then(|| Masker::new(&policy.redactor, &mut tally));
+        let masker = self.redacts_for(admitted).then(|| StreamMasker::new(policy.redactor.clone()));
         let mut inspector =
             Inspector { learner: Learner::new(&*proxy.store, admitted, policy), masker, passed: Vec::new() };
         let ending = self.relay_events(&mut reply, &mut inspector).await;
-        inspector.release_all();
         let mut last = inspector.passed;
-        self.outcome.redactions = tally;
+        if let Some(mut masker) = inspector.masker {
+            masker.finish();
+            last.append(&mut masker.take_ready());
+            self.outcome.redactions = masker.tally().clone();
+        }
 
         if let Err(verdict) = ending {
             drop(reply);
@@ -102,7 +84,7 @@ impl Exchange<'_> {
         let (mut splitter, mut charge) = (Splitter::default(), self.proxy.budget.charge(limits));
         while let Some(chunk) = self.await_agent(reply.next_chunk()).await? {
             splitter.push(chunk);
-            let held = splitter.pending_bytes() + inspector.masker.as_ref().map_or(0, Masker::held_bytes);
+            let held = splitter.pending_bytes() + inspector.masker.as_ref().map_or(0, StreamMasker::held_bytes);
             charge.set(held)?;
             while let Some(block) = splitter.next_block() {
                 if block.len() > limits.reply_bytes.get() as usize {
@@ -116,12 +98,12 @@ impl Exchange<'_> {
             let since = Instant::now();
             self.downstream.write(&std::mem::take(&mut inspector.passed)).await?;
             self.outcome.waited_since(since);
-            charge.set(splitter.pending_bytes() + inspector.masker.as_ref().map_or(0, Masker::held_bytes))?;
+            charge.set(splitter.pending_bytes() + inspector.masker.as_ref().map_or(0, StreamMasker::held_bytes))?;
         }
         // An agent that ends a stream by closing may leave out the last blank line. Half an event is a break.
         let rest = splitter.take_rest();
         if !rest.is_empty() {
-            inspector.inspect(&[&rest[..], b"\n\n"].concat()).await.map_err(|verdict| match verdict {
+            inspector.inspect(&[&rest[..], b"\n\n"].concat().into()).await.map_err(|verdict| match verdict {
                 Verdict::AgentFailed(_) => AgentFault::Broken.into(),
                 verdict => verdict,
             })?;

@@ -85,7 +85,7 @@ pub fn forget_body(headers: &mut HeaderMap) {
 }
 
 pub fn etag_of(body: &[u8]) -> Option<HeaderValue> {
-    let digest = ring::digest::digest(&ring::digest::SHA256, body);
+    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, body);
     format!("\"{}\"", hex::encode(&digest.as_ref()[..16])).try_into().ok()
 }
 

@@ -1,6 +1,7 @@
 //! Redaction of whole replies and of streams, in the places where an agent writes.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use super::redact::{Holdback, Redactor, Tally};
 use crate::a2a::content::{self, Place, Reader};
@@ -17,9 +18,9 @@ struct OpenArtifact {
 }
 
 /// Masks one reply, or the events of one stream.
-pub struct Masker<'r> {
-    redactor: &'r Redactor,
-    tally: &'r mut Tally,
+pub struct Masker {
+    redactor: Arc<Redactor>,
+    tally: Tally,
     open: Vec<OpenArtifact>,
     /// The data of events that carry text which was held back.
     released: Vec<String>,
@@ -32,14 +33,18 @@ fn changed(text: Cow<'_, str>) -> Option<String> {
     }
 }
 
-impl<'r> Masker<'r> {
-    pub fn new(redactor: &'r Redactor, tally: &'r mut Tally) -> Self {
-        Self { redactor, tally, open: Vec::new(), released: Vec::new() }
+impl Masker {
+    pub fn new(redactor: Arc<Redactor>) -> Self {
+        Self { redactor, tally: Tally::default(), open: Vec::new(), released: Vec::new() }
+    }
+
+    pub fn tally(&self) -> &Tally {
+        &self.tally
     }
 
     /// Each of these three gives `None` if there is nothing to mask.
     pub fn text(&mut self, text: &str) -> Option<String> {
-        changed(self.redactor.redact(text, self.tally))
+        changed(self.redactor.redact(text, &mut self.tally))
     }
 
     pub fn reply(&mut self, document: &Document<'_>) -> Option<String> {
@@ -73,16 +78,17 @@ impl<'r> Masker<'r> {
     }
 
     fn release(&mut self, mut artifact: OpenArtifact) {
-        let text = artifact.holdback.finish(self.redactor, self.tally);
+        let text = artifact.holdback.finish(&self.redactor, &mut self.tally);
         if !text.is_empty() {
             self.released.push(artifact.continuation.with_text(&text));
         }
     }
 
     fn push_all(&mut self, holdback: &mut Holdback, texts: &[Cow<'_, str>], is_last: bool) -> Vec<String> {
-        let mut masked: Vec<String> = texts.iter().map(|text| holdback.push(self.redactor, text, self.tally)).collect();
+        let mut masked: Vec<String> =
+            texts.iter().map(|text| holdback.push(&self.redactor, text, &mut self.tally)).collect();
         if let Some(last) = masked.last_mut().filter(|_| is_last) {
-            last.push_str(&holdback.finish(self.redactor, self.tally));
+            last.push_str(&holdback.finish(&self.redactor, &mut self.tally));
         }
         masked
     }
@@ -131,16 +137,16 @@ impl<'r> Masker<'r> {
     }
 }
 
-struct Walk<'w, 'r> {
-    masker: &'w mut Masker<'r>,
+struct Walk<'w> {
+    masker: &'w mut Masker,
     /// The event, if later ones may append to its artifacts.
     event: Option<Payload<'w>>,
 }
 
-impl Reader for Walk<'_, '_> {
+impl Reader for Walk<'_> {
     fn text(&mut self, text: &str, place: Place<'_>) -> Option<String> {
         let Place::Text(key) = place else { return None };
-        changed(self.masker.redactor.redact_value(key, text, self.masker.tally))
+        changed(self.masker.redactor.redact_value(key, text, &mut self.masker.tally))
     }
 
     fn parts(&mut self, holder: Value<'_>, texts: &[Cow<'_, str>]) -> Option<Vec<String>> {
@@ -158,9 +164,9 @@ mod tests {
 
     use super::*;
 
-    fn redactor() -> &'static Redactor {
-        static REDACTOR: std::sync::OnceLock<Redactor> = std::sync::OnceLock::new();
-        REDACTOR.get_or_init(|| Redactor::new(&Default::default(), &[]).unwrap())
+    fn redactor() -> Arc<Redactor> {
+        static REDACTOR: std::sync::OnceLock<Arc<Redactor>> = std::sync::OnceLock::new();
+        REDACTOR.get_or_init(|| Redactor::new(&Default::default(), &[]).unwrap().into()).clone()
     }
 
     fn key() -> String {
@@ -182,8 +188,7 @@ mod tests {
             marks_last_chunk: bool,
         ) {
             let text = format!("use {} — or ghp", key());
-            let mut tally = Tally::default();
-            let mut masker = Masker::new(redactor(), &mut tally);
+            let mut masker = Masker::new(redactor());
             let (mut sent, pieces) = (Vec::new(), pieces(&text, &sizes));
             for (index, piece) in pieces.iter().enumerate() {
                 for id in ["a", "b"] {
@@ -214,7 +219,7 @@ mod tests {
             let text = format!("use {} now", key());
             let parts: Vec<Value> = pieces(&text, &sizes).iter().map(|text| json!({"text": text})).collect();
             let reply = json!({"message": {"parts": parts}}).to_string();
-            let masked = Masker::new(redactor(), &mut Tally::default()).reply(&Document::parse(reply.as_bytes(), 64).unwrap());
+            let masked = Masker::new(redactor()).reply(&Document::parse(reply.as_bytes(), 64).unwrap());
             let masked: Value = serde_json::from_str(&masked.unwrap()).unwrap();
             let joined: String = masked["message"]["parts"].as_array().unwrap().iter().map(|part| part["text"].as_str().unwrap()).collect();
             prop_assert_eq!(joined, redactor().redact(&text, &mut Tally::default()));

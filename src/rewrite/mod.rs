@@ -6,4 +6,5 @@ pub mod front;
 pub mod headers;
 pub mod listing;
 pub mod mask;
+pub mod mask_stream;
 pub mod redact;

@@ -53,7 +53,7 @@ impl Key {
     }
 
     fn new(kind: u8, id: &str) -> Self {
-        let mut hash = ring::digest::Context::new(&ring::digest::SHA256);
+        let mut hash = aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256);
         hash.update(&[kind]);
         hash.update(id.as_bytes());
         let mut key = [0; 16];

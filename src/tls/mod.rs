@@ -9,10 +9,9 @@ use std::sync::{Arc, LazyLock};
 pub use client::{advice, pinning, trusting};
 pub use listener::{ListenerTls, client_verifier};
 pub use pem::{expiry, subject_name};
-use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+use tokio_rustls::rustls::crypto::{CryptoProvider, aws_lc_rs};
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but pingora uses it and it builds anywhere")]
-static CRYPTO: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(ring::default_provider()));
+static CRYPTO: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
 
 const HTTP_1_1: &[u8] = b"http/1.1";
 

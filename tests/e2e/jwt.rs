@@ -1,13 +1,13 @@
-//! Tokens from an identity provider. They are signed here with ring, which the guard does not verify them with.
+//! Tokens from an identity provider. They are signed here, without the library that the guard reads them with.
 
 use std::sync::Arc;
 
+use aws_lc_rs::hmac;
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, KeyPair};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
-use ring::hmac;
-use ring::rand::SystemRandom;
-use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, KeyPair};
 
 use crate::harness::*;
 use crate::reload::{agent_with_endless_streams, assert_cut_off, assert_flowing};
@@ -43,7 +43,7 @@ struct Key(&'static str, EcdsaKeyPair);
 impl Key {
     fn new(id: &'static str) -> Self {
         let document = EcdsaKeyPair::generate_pkcs8(&ES256, &SystemRandom::new()).unwrap();
-        Self(id, EcdsaKeyPair::from_pkcs8(&ES256, document.as_ref(), &SystemRandom::new()).unwrap())
+        Self(id, EcdsaKeyPair::from_pkcs8(&ES256, document.as_ref()).unwrap())
     }
 
     fn jwk(&self) -> Value {

@@ -1,7 +1,5 @@
 //! TLS toward callers and toward the agent, and client certificates.
 
-#![expect(deprecated, reason = "the builders pick ring, as the guard does")]
-
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -14,6 +12,10 @@ use tokio_rustls::rustls::{
 };
 
 use crate::harness::*;
+
+fn crypto() -> Arc<tokio_rustls::rustls::crypto::CryptoProvider> {
+    Arc::new(tokio_rustls::rustls::crypto::aws_lc_rs::default_provider())
+}
 use crate::reload::{agent_with_endless_streams, assert_cut_off, assert_flowing};
 
 const SERVES_TLS: &str = "[tls]\ncertificate = 'guard.pem'\nkey = 'guard.key'\n";
@@ -59,7 +61,11 @@ impl Authority {
     fn dial(&self, address: SocketAddr, client: Option<&Leaf>) -> Wire {
         let mut roots = RootCertStore::empty();
         roots.add(self.0.der().clone()).unwrap();
-        let mut config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let mut config = ClientConfig::builder_with_provider(crypto())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
         if let Some(leaf) = client {
             // Unlike the builder, this takes a key that is not the certificate's.
             let (chain, key) = leaf.parts();
@@ -84,7 +90,14 @@ impl Leaf {
 
     pub fn serve(&self, script: impl Script) -> Agent {
         let (chain, key) = self.parts();
-        let config = Arc::new(ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap());
+        let config = Arc::new(
+            ServerConfig::builder_with_provider(crypto())
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_no_client_auth()
+                .with_single_cert(chain, key)
+                .unwrap(),
+        );
         let wrap = move |socket| Wire::over(StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), socket));
         let mut agent = Agent::wrapped(wrap, script);
         agent.url = format!("https://{}", agent.address());

@@ -18,7 +18,7 @@ type Hash = [u8; 64];
 
 fn hash_of(bytes: &[u8]) -> Hash {
     let mut digits = [0; 64];
-    let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
+    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes);
     hex::encode_to_slice(digest, &mut digits).expect("32 bytes make 64 digits");
     digits
 }

@@ -55,5 +55,5 @@ pub fn fake_key() -> String {
 }
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes.as_ref()))
+    hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes.as_ref()))
 }

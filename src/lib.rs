@@ -1,0 +1,36 @@
+//! A security sidecar for A2A agents. Each module imports only from those listed after it.
+//!
+//! The library exists for the binary, the benchmarks and the fuzz targets. It promises no API.
+
+#![forbid(unsafe_code)]
+
+#[doc(hidden)]
+pub mod cli;
+
+mod server;
+
+mod proxy;
+
+mod observe;
+
+mod store;
+
+#[doc(hidden)]
+pub mod check;
+
+#[doc(hidden)]
+pub mod rewrite;
+
+mod tls;
+
+#[doc(hidden)]
+pub mod config;
+
+#[doc(hidden)]
+pub mod a2a;
+
+#[doc(hidden)]
+pub mod refusal;
+
+#[cfg(test)]
+mod testing;

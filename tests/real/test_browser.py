@@ -22,7 +22,12 @@ DOOR_REASONS = {
     "browser_origin",
     "browser_fetch_site",
     "browser_prefetch",
+    # An upgrade is refused before the doors.
+    "malformed_request",
 }
+# A window that shows a refusal goes on to ask for /favicon.ico, at a time of its own choosing.
+# That request is same-origin, so it may pass the doors and be refused for its path.
+ICON_REASON = "route_unknown"
 SEND = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message("hi")}}
 
 # The page's host, and the host by which it calls the port. Chromium sends Sec-Fetch-* headers
@@ -34,13 +39,6 @@ POSITIONS = {
     "mapped_address": ("site.test", "[::ffff:7f00:1]"),
     "rebinding": ("rebind.test", "rebind.test"),
 }
-ATTEMPTS = [
-    (position, way)
-    for position, (_, host) in POSITIONS.items()
-    for way in WAYS
-    # Chromium follows speculation rules only to hosts that it counts as secure.
-    if way != "speculation_rules" or host in ("127.0.0.1", "localhost")
-]
 
 
 class Attack(NamedTuple):
@@ -51,12 +49,12 @@ class Attack(NamedTuple):
 
     def launch(self, way):
         """Returns the mark that the attempt's request carries."""
-        mark = f"?attempt={uuid.uuid4()}"
+        mark = f"attempt={uuid.uuid4()}"
         # The card is the route with the fewest checks. A cancel may come without a body.
         path = JSONRPC_PATH if way.startswith("post") else CARD_PATH
         if way == "post_empty":
             path = f"{REST_PATH}/tasks/any:cancel"
-        self.page.attempt(way, self.target + path + mark, body=json.dumps(SEND))
+        self.page.attempt(way, f"{self.target}{path}?{mark}", body=json.dumps(SEND))
         return mark
 
 
@@ -74,7 +72,7 @@ def prepare_attack(running, new_directory, position, guarded):
     return Attack(page, f"http://{target_host}:{(guard or agent).port}", agent, guard)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="module", params=POSITIONS)
 def attacks(request, tmp_path_factory):
     """The same page before a bare agent and before a guarded one."""
     with ExitStack() as running:
@@ -84,27 +82,41 @@ def attacks(request, tmp_path_factory):
         ]
 
 
-def refusal_count(guard):
-    return guard.metric("a2a_guard_refusals_total")
+def door_refusals(guard):
+    return sum(count for reason, count in guard.refusals().items() if reason in DOOR_REASONS)
 
 
-@pytest.mark.parametrize(("attacks", "way"), ATTEMPTS, indirect=["attacks"], scope="module")
-def test_page_reaches_only_the_bare_agent(attacks, way):
+def marks_seen(agent):
+    return {request["target"].partition("?")[2] for request in agent.requests()} - {""}
+
+
+def assert_only_the_bare_agent_is_reached(attacks, way):
     bare, guarded = attacks
 
     mark = bare.launch(way)
-    wait_for(
-        lambda: any(request["target"].endswith(mark) for request in bare.agent.requests()),
-        "the request at the bare agent",
-        seconds=15,
-    )
+    wait_for(lambda: mark in marks_seen(bare.agent), "the request at the bare agent", seconds=15)
 
-    before, seen = refusal_count(guarded.guard), guarded.agent.watch()
+    before = door_refusals(guarded.guard)
     guarded.launch(way)
-    wait_for(lambda: seen() or refusal_count(guarded.guard) > before, "the request at the guard")
-    assert guarded.agent.requests() == []
-    # An upgrade is refused before the doors.
-    assert guarded.guard.refusals().keys() <= DOOR_REASONS | {"malformed_request"}
+    wait_for(
+        lambda: marks_seen(guarded.agent) or door_refusals(guarded.guard) > before,
+        "the request at the guard",
+    )
+    assert marks_seen(guarded.agent) == set()
+    assert guarded.guard.refusals().keys() <= DOOR_REASONS | {ICON_REASON}
+
+
+# Chromium follows speculation rules only to hosts that it counts as secure, and only for a page
+# that is in front. So this comes before the ways that open windows.
+@pytest.mark.parametrize("attacks", ["cross_site", "other_local_port"], indirect=True)
+def test_speculation_rules_reach_only_the_bare_agent(attacks):
+    assert_only_the_bare_agent_is_reached(attacks, "speculation_rules")
+
+
+# `way` must not have the module's scope, or pytest starts two new browsers for nearly every test.
+@pytest.mark.parametrize("way", [way for way in WAYS if way != "speculation_rules"])
+def test_page_reaches_only_the_bare_agent(attacks, way):
+    assert_only_the_bare_agent_is_reached(attacks, way)
 
 
 @pytest.mark.parametrize("attacks", ["rebinding"], indirect=True)
@@ -160,5 +172,4 @@ def test_typed_address_cannot_redirect_into_an_operation(sdk_agent, start_guard,
 
     assert reaches_agent(agent)
     assert not reaches_agent(guard)
-    # The browser may go on to ask for the error page's icon.
-    assert guard.refusals().keys() - {"route_unknown"} == {"browser_fetch_site"}
+    assert guard.refusals().keys() - {ICON_REASON} == {"browser_fetch_site"}

@@ -17,6 +17,7 @@ mod peer_commands;
 mod permissions;
 mod rates;
 mod redaction;
+mod released;
 mod reload;
 mod request_limits;
 mod screening;

@@ -9,7 +9,11 @@ pub mod cli;
 
 mod server;
 
-mod proxy;
+mod pipeline;
+
+mod http;
+
+mod capacity;
 
 mod observe;
 

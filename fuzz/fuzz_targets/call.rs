@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use a2a_guard::a2a::call::{self, Envelope, Names};
+use a2a_guard::a2a::call::{self, Envelope, References};
 use a2a_guard::a2a::json::{self, Document, JsonError};
 use a2a_guard::a2a::{Binding, Dialect, Operation, Version};
 use a2a_guard_fuzz::input::{JsonMaker, spell};
@@ -107,7 +107,7 @@ fn check_call(body: &[u8], tree: &Value) {
     for binding in [Binding::JsonRpc, Binding::Rest] {
         let dialect = Dialect { binding, ..envelope.dialect };
         let path_task = (binding == Binding::Rest && operation.acts_on_one_task()).then_some("a");
-        if let Ok(names) = Names::read(operation, dialect, path_task, &[], params) {
+        if let Ok(names) = References::read(operation, dialect, path_task, &[], params) {
             assert!(path_task.is_none() || names.task.as_deref() == path_task);
             check_names(&names, operation, dialect, &tree["params"]);
         }
@@ -115,7 +115,7 @@ fn check_call(body: &[u8], tree: &Value) {
 }
 
 /// The places are those where the SDKs and Hermes look.
-fn check_names(names: &Names, operation: Operation, dialect: Dialect, params: &Value) {
+fn check_names(names: &References, operation: Operation, dialect: Dialect, params: &Value) {
     let mut tasks = texts(params, &["taskId", "message.taskId", "request.taskId"]);
     if operation.acts_on_one_task() {
         assert!(names.task.is_some());

@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 
 use a2a_guard::a2a::json::Document;
 use a2a_guard::config::Config;
-use a2a_guard::rewrite::card::{Circumstances, rewrite};
-use a2a_guard::rewrite::front::Front;
+use a2a_guard::rewrite::card::{CardOptions, rewrite};
+use a2a_guard::rewrite::links::Links;
 use a2a_guard_fuzz::config_with;
 use a2a_guard_fuzz::input::JsonMaker;
 use serde_json::Value;
@@ -38,8 +38,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let card = maker.object(5);
     let reply = if is_wrapped { format!(r#"{{"id":1,"result":{card}}}"#) } else { card };
     let rewritten = |reply: &str| {
-        let front = Front::new(GUARD.into(), &config.settings.upstream);
-        rewrite(reply.as_bytes(), Circumstances::default(), front, config).map(|card| card.text)
+        let links = Links::new(GUARD.into(), &config.settings.upstream);
+        rewrite(reply.as_bytes(), CardOptions::default(), links, config).map(|card| card.text)
     };
     let card_in = |reply: &str| {
         let mut tree: Value = serde_json::from_str(reply).unwrap();

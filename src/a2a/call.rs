@@ -7,7 +7,7 @@ use super::{Binding, Dialect, Operation, Version};
 use crate::refusal::Refusal;
 
 const LONGEST_ID: usize = 1024;
-const MOST_IDS: usize = 256;
+const MAX_IDS: usize = 256;
 
 /// The objects that hold a webhook in some dialect. They nest in one another.
 const WEBHOOK_HOLDERS: [&str; 5] =
@@ -30,7 +30,7 @@ impl Default for Envelope {
 
 /// Everything in a call that names a task, a context or a webhook.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Names {
+pub struct References {
     /// The task that the call acts on or continues.
     pub task: Option<String>,
     pub other_tasks: Vec<String>,
@@ -147,7 +147,7 @@ fn agree(slot: &mut Option<String>, id: &str) -> Result<(), Refusal> {
     Ok(())
 }
 
-impl Names {
+impl References {
     pub fn read(
         operation: Operation,
         dialect: Dialect,
@@ -155,16 +155,16 @@ impl Names {
         query: &[(Cow<'_, str>, Cow<'_, str>)],
         params: Option<Value<'_>>,
     ) -> Result<Self, Refusal> {
-        let mut names = Self::default();
-        agree(&mut names.task, path_task.unwrap_or_default())?;
-        names.read_query(operation, query)?;
+        let mut references = Self::default();
+        agree(&mut references.task, path_task.unwrap_or_default())?;
+        references.read_query(operation, query)?;
         if let Some(params) = params {
-            names.read_params(operation, dialect, params)?;
+            references.read_params(operation, dialect, params)?;
         }
-        if operation.acts_on_one_task() && names.task.is_none() {
+        if operation.acts_on_one_task() && references.task.is_none() {
             return Err(Refusal::invalid_params("The call must name a task."));
         }
-        Ok(names)
+        Ok(references)
     }
 
     fn read_query(&mut self, operation: Operation, query: &[(Cow<'_, str>, Cow<'_, str>)]) -> Result<(), Refusal> {
@@ -220,7 +220,7 @@ impl Names {
     }
 
     fn add_other_task(&mut self, id: &str) -> Result<(), Refusal> {
-        if self.other_tasks.len() == MOST_IDS {
+        if self.other_tasks.len() == MAX_IDS {
             return Err(Refusal::invalid_params("The call names too many tasks. Name 256 at most."));
         }
         if !id.is_empty() {
@@ -276,14 +276,14 @@ impl Names {
 mod tests {
     use super::*;
 
-    fn read(body: &str) -> Result<Names, Refusal> {
+    fn read(body: &str) -> Result<References, Refusal> {
         let document = parse_body(body.as_bytes(), 64)?;
         let mut envelope = Envelope::default();
         let (operation, params) = read_json_rpc(document.root(), &["custom/ping"], &mut envelope)?;
-        Names::read(operation, envelope.dialect, None, &[], params)
+        References::read(operation, envelope.dialect, None, &[], params)
     }
 
-    fn call(method: &str, params: &str) -> Result<Names, Refusal> {
+    fn call(method: &str, params: &str) -> Result<References, Refusal> {
         read(&format!(r#"{{"jsonrpc":"2.0","id":1,"method":"{method}","params":{params}}}"#))
     }
 
@@ -303,7 +303,7 @@ mod tests {
         ] {
             assert_eq!(read(body).unwrap_err().code, Some(code), "{body}");
         }
-        assert_eq!(call("custom/ping", "[1]"), Ok(Names::default()));
+        assert_eq!(call("custom/ping", "[1]"), Ok(References::default()));
     }
 
     #[test]

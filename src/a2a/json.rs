@@ -28,7 +28,17 @@ struct Node {
 /// Values and keys in document order.
 pub struct Document<'t> {
     text: &'t str,
-    nodes: Vec<Node>,
+    nodes: Cow<'t, [Node]>,
+}
+
+/// A document's structure, kept apart from its text.
+pub struct Index(Vec<Node>);
+
+impl Index {
+    /// `bytes` must be those that were parsed.
+    pub fn of<'t>(&'t self, bytes: &'t [u8]) -> Document<'t> {
+        Document { text: str::from_utf8(bytes).expect("parsing has shown this"), nodes: Cow::Borrowed(&self.0) }
+    }
 }
 
 impl<'t> Document<'t> {
@@ -69,11 +79,20 @@ impl<'t> Document<'t> {
             nodes.push(Node { start: at, end, next: nodes.len() as u32 + 1, has_escape });
             at = end;
         }
-        Ok(Self { text, nodes })
+        Ok(Self { text, nodes: nodes.into() })
     }
 
     pub fn root(&self) -> Value<'_> {
         Value { document: self, index: 0 }
+    }
+
+    /// The value at a `Value::position`.
+    pub fn at(&self, index: usize) -> Value<'_> {
+        Value { document: self, index }
+    }
+
+    pub fn into_index(self) -> Index {
+        Index(self.nodes.into_owned())
     }
 
     /// Parsers disagree on which of two equal keys counts.
@@ -134,6 +153,10 @@ impl<'d> Value<'d> {
     fn span(self) -> Range<usize> {
         let node = self.document.nodes[self.index];
         node.start as usize..node.end as usize
+    }
+
+    pub fn position(self) -> usize {
+        self.index
     }
 
     /// The value as it was spelled.

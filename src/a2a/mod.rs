@@ -7,6 +7,7 @@ pub mod error;
 pub mod json;
 mod operation;
 pub mod reply;
+pub mod request;
 pub mod route;
 pub mod sse;
 

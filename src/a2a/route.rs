@@ -34,6 +34,11 @@ impl Route {
         }
     }
 
+    /// The task that the path names.
+    pub fn task(&self) -> Option<&str> {
+        if let Self::Rest { task, .. } = self { task.as_deref() } else { None }
+    }
+
     pub fn is_public(&self) -> bool {
         self.operation().is_some_and(Operation::is_public)
     }
@@ -45,6 +50,14 @@ impl Route {
             Self::Ambiguous | Self::Unknown => Dialect::REST,
         }
     }
+}
+
+pub fn path_of(target: &str) -> &str {
+    target.split_once('?').map_or(target, |(path, _)| path)
+}
+
+pub fn query_of(target: &str) -> Vec<(Cow<'_, str>, Cow<'_, str>)> {
+    url::form_urlencoded::parse(target.split_once('?').map_or("", |(_, query)| query).as_bytes()).collect()
 }
 
 enum Step {

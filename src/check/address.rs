@@ -70,7 +70,7 @@ pub fn client(headers: &HeaderMap, remote: &Remote, settings: &Settings) -> IpAd
 }
 
 /// The public URL, else the scheme and authority that the caller used.
-pub fn front(headers: &HeaderMap, remote: &Remote, settings: &Settings) -> String {
+pub fn base_url(headers: &HeaderMap, remote: &Remote, settings: &Settings) -> String {
     if let Some(url) = &settings.public_url {
         return url.to_string();
     }

@@ -8,7 +8,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, UnixTime};
 use tokio_rustls::rustls::server::danger::ClientCertVerifier;
 use tokio_rustls::rustls::{CertificateError, Error};
 
-use super::identity::Vouched;
+use super::identity::ExternalIdentity;
 use crate::config::Identity;
 use crate::refusal::{Reason, Refusal};
 use crate::tls;
@@ -20,7 +20,7 @@ pub type ClientCa = Arc<dyn ClientCertVerifier>;
 pub struct Presented {
     chain: Vec<CertificateDer<'static>>,
     /// A connection's chain is verified once for each load of the settings.
-    verified: Mutex<Option<(ClientCa, Vouched)>>,
+    verified: Mutex<Option<(ClientCa, ExternalIdentity)>>,
 }
 
 impl Presented {
@@ -28,10 +28,10 @@ impl Presented {
         Self { chain, verified: Mutex::default() }
     }
 
-    pub(super) fn verify(&self, ca: &ClientCa, now: Timestamp) -> Result<Vouched, Refusal> {
+    pub(super) fn verify(&self, ca: &ClientCa, now: Timestamp) -> Result<ExternalIdentity, Refusal> {
         let mut verified = self.verified.lock();
-        if let Some((_, vouched)) = verified.as_ref().filter(|(by, seen)| Arc::ptr_eq(by, ca) && now < seen.expires) {
-            return Ok(vouched.clone());
+        if let Some((_, external)) = verified.as_ref().filter(|(by, seen)| Arc::ptr_eq(by, ca) && now < seen.expires) {
+            return Ok(external.clone());
         }
         let (leaf, intermediates) = self.chain.split_first().ok_or(Reason::TokenMissing)?;
         let time = UnixTime::since_unix_epoch(now.as_duration().unsigned_abs());
@@ -46,15 +46,15 @@ impl Presented {
                 .fixed_by("issue the caller a client certificate from a CA in tls.client_ca")
                 .about(error.to_string()),
         })?;
-        let identity = tls::subject_name(leaf).and_then(|name| Identity::vouched(Identity::CERTIFICATE, &name));
+        let identity = tls::subject_name(leaf).and_then(|name| Identity::external(Identity::CERTIFICATE, &name));
         let identity = identity.ok_or_else(|| {
             Refusal::from(Reason::TokenInvalid)
                 .saying("The client certificate names nobody. It needs a URI, DNS or email subjectAltName.")
                 .fixed_by("issue the caller a certificate with a subjectAltName")
         })?;
         let expires = self.chain.iter().filter_map(tls::expiry).min().unwrap_or_default();
-        let vouched = Vouched { identity: identity.0.into(), expires };
-        *verified = Some((ca.clone(), vouched.clone()));
-        Ok(vouched)
+        let external = ExternalIdentity { identity: identity.0.into(), expires };
+        *verified = Some((ca.clone(), external.clone()));
+        Ok(external)
     }
 }

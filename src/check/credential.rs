@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::identity::Proof;
 use super::jwt::Rejection;
-use super::{Allowance, Caller, Head, Policy};
+use super::{Allowance, Caller, Policy, Remote};
 use crate::config::{Config, Holder, TokenDigest};
 use crate::refusal::{Reason, Refusal};
 
@@ -31,7 +31,7 @@ pub enum Throttle {
     Count,
 }
 
-pub(super) enum Credential {
+pub enum Credential {
     Missing,
     WrongToken(Rejection),
     WrongCertificate(Refusal),
@@ -40,8 +40,8 @@ pub(super) enum Credential {
 
 impl Credential {
     /// A bearer token comes before a certificate, which may be that of a proxy in front.
-    pub fn read(head: &Head<'_>, address: IpAddr, policy: &Policy, now: Timestamp) -> Self {
-        let (config, is_near) = (&policy.config, head.remote.listener_is_loopback && address.is_loopback());
+    pub fn read(headers: &HeaderMap, remote: &Remote, address: IpAddr, policy: &Policy, now: Timestamp) -> Self {
+        let (config, is_near) = (&policy.config, remote.listener_is_loopback && address.is_loopback());
         let known = |identity, proof, is_expired, is_guessable| {
             let caller = Caller::new(identity, proof, is_near, config);
             Self::Known { caller, is_expired, is_guessable }
@@ -51,15 +51,15 @@ impl Credential {
         if !config.credentials.token_mode {
             return known(LOCAL.clone(), Proof::None, false, false);
         }
-        let Some(token) = bearer_token(head.headers) else {
-            let Some((presented, ca)) = head.remote.certificate.as_ref().zip(policy.client_ca.as_ref()) else {
+        let Some(token) = bearer_token(headers) else {
+            let Some((presented, ca)) = remote.certificate.as_ref().zip(policy.client_ca.as_ref()) else {
                 return Self::Missing;
             };
-            return presented.verify(ca, now).map_or_else(Self::WrongCertificate, |vouched| {
-                known(vouched.identity, Proof::Certificate(presented.clone(), now), false, false)
+            return presented.verify(ca, now).map_or_else(Self::WrongCertificate, |external| {
+                known(external.identity, Proof::Certificate(presented.clone(), now), false, false)
             });
         };
-        if head.headers.get_all(header::AUTHORIZATION).iter().count() > 1 {
+        if headers.get_all(header::AUTHORIZATION).iter().count() > 1 {
             return wrong();
         }
         let digest = TokenDigest::of(token);
@@ -73,7 +73,7 @@ impl Credential {
         let Some(jwt) = &policy.jwt else { return wrong() };
         jwt.verify(token, digest, now).map_or_else(Self::WrongToken, |claims| {
             let proof = Proof::Jwt { token: Bytes::copy_from_slice(token), has_scopes: claims.has_scopes };
-            known(claims.vouched.identity, proof, now >= claims.vouched.expires, false)
+            known(claims.external.identity, proof, now >= claims.external.expires, false)
         })
     }
 

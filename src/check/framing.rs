@@ -1,41 +1,34 @@
 //! HTTP that pingora accepts and the guard does not, since an agent could read it in another way.
 
-use http::{HeaderMap, Method, Version, header};
+use http::{HeaderMap, Method, Uri, Version, header};
 
 use super::{Head, host};
 use crate::refusal::{Reason, Refusal};
 use crate::rewrite::headers::list;
 
-/// Gives the request's target.
-pub fn check<'h>(head: &Head<'h>) -> Result<&'h str, Refusal> {
-    let headers = head.headers;
+pub fn check(head: &Head) -> Result<(), Refusal> {
+    let headers = &head.headers;
     // Java's client offers h2c with every request. The offer stops here, and the answer is in HTTP/1.1.
     let upgrades = headers.get_all(header::UPGRADE).iter().any(|protocol| protocol != "h2c");
     if head.method == Method::CONNECT || upgrades {
         return Err(Refusal::malformed("CONNECT and Upgrade are not supported. Send a plain HTTP/1.1 request."));
     }
-    if headers.contains_key(header::TRANSFER_ENCODING) {
-        // pingora drops a Content-Length beside Transfer-Encoding, so only the raw head shows it.
-        let names_a_length =
-            |line: &[u8]| line.get(..15).is_some_and(|name| name.eq_ignore_ascii_case(b"content-length:"));
-        if list(headers, header::TRANSFER_ENCODING).count() != 1
-            || head.raw.split(|&byte| byte == b'\n').any(names_a_length)
-        {
-            return Err(Refusal::malformed("Frame the body with Content-Length or as chunked, and in no other way."));
-        }
+    let has_one_encoding = list(headers, header::TRANSFER_ENCODING).count() == 1;
+    if headers.contains_key(header::TRANSFER_ENCODING) && (!has_one_encoding || head.has_two_lengths) {
+        return Err(Refusal::malformed("Frame the body with Content-Length or as chunked, and in no other way."));
     }
-    let is_path =
-        |target: &&str| target.starts_with('/') && target.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#');
-    // pingora gives the path of an absolute target, and escapes one that is not valid.
-    let as_sent = head.raw.trim_ascii_start().split(|&byte| byte == b' ').nth(1).unwrap_or_default();
-    let target = str::from_utf8(as_sent).ok().filter(is_path);
-    target.ok_or_else(|| Refusal::malformed("The request's target must be a path in ASCII, such as /."))
+    let target = &head.target;
+    let is_plain = target.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'#');
+    if !target.starts_with('/') || !is_plain || Uri::try_from(target).is_err() {
+        return Err(Refusal::malformed("The request's target must be a path in ASCII, such as /."));
+    }
+    Ok(())
 }
 
 /// For when the Host door is off.
-pub fn check_host_syntax(head: &Head<'_>) -> Result<(), Refusal> {
+pub fn check_host_syntax(head: &Head) -> Result<(), Refusal> {
     let may_lack_it = head.version == Version::HTTP_10 && !head.headers.contains_key(header::HOST);
-    if may_lack_it || host::of(head.headers).is_some() {
+    if may_lack_it || host::of(&head.headers).is_some() {
         return Ok(());
     }
     Err(Refusal::malformed("Send one Host header, with a host and at most a port."))

@@ -9,16 +9,15 @@ use jiff::Timestamp;
 
 use super::certificate::Presented;
 use super::{Policy, group};
-use crate::config::{Config, Holder, Peer, TokenDigest};
+use crate::config::{Config, Holder, Permissions, TokenDigest};
 use crate::refusal::{Reason, Refusal};
 
 /// The colon keeps it apart from every peer's name.
 static SHARED_OWNER: LazyLock<Arc<str>> = LazyLock::new(|| "shared:".into());
-static NO_ENTRY: LazyLock<Arc<Peer>> = LazyLock::new(Arc::default);
 
 /// An identity that a provider or a CA answers for.
 #[derive(Clone, Debug)]
-pub(super) struct Vouched {
+pub(super) struct ExternalIdentity {
     pub identity: Arc<str>,
     pub expires: Timestamp,
 }
@@ -48,17 +47,17 @@ impl Proof {
         }
     }
 
-    fn entry<'c>(&self, identity: &str, config: &'c Config) -> Option<&'c Arc<Peer>> {
-        let peers = &config.credentials.peers;
-        peers.get(identity).or_else(|| peers.get(self.wildcard()?))
+    fn permissions<'c>(&self, identity: &str, config: &'c Config) -> &'c Arc<Permissions> {
+        let credentials = &config.credentials;
+        let peer = credentials.peers.get(identity).or_else(|| credentials.peers.get(self.wildcard()?));
+        peer.map_or(&credentials.default_permissions, |peer| &peer.permissions)
     }
 }
 
 #[derive(Clone)]
 pub struct Caller {
     pub identity: Arc<str>,
-    /// Its entry under `[peers]`, or the defaults.
-    pub peer: Arc<Peer>,
+    pub permissions: Arc<Permissions>,
     proof: Proof,
     /// Both the listener and the client are on loopback.
     is_near: bool,
@@ -66,8 +65,8 @@ pub struct Caller {
 
 impl Caller {
     pub(super) fn new(identity: Arc<str>, proof: Proof, is_near: bool, config: &Config) -> Self {
-        let peer = proof.entry(&identity, config).unwrap_or(&NO_ENTRY).clone();
-        Self { identity, peer, proof, is_near }
+        let permissions = proof.permissions(&identity, config).clone();
+        Self { identity, permissions, proof, is_near }
     }
 
     /// The `peer` label. Only the operator can add values to it.
@@ -75,12 +74,12 @@ impl Caller {
         self.proof.wildcard().unwrap_or(&self.identity)
     }
 
-    /// Whose its tasks are.
+    /// The identity that owns this caller's tasks.
     pub fn owner(&self) -> &Arc<str> {
         if let Proof::SharedToken(..) = self.proof { &SHARED_OWNER } else { &self.identity }
     }
 
-    /// Whose allowance it uses.
+    /// The identity whose allowance this caller uses.
     pub fn account(&self) -> Cow<'_, str> {
         match self.proof {
             Proof::SharedToken(_, address) => Cow::Owned(format!("ip:{}", group(address))),
@@ -97,7 +96,7 @@ impl Caller {
             Some(list) => list.contains(&*self.identity) || list.contains(self.label()),
             None => self.is_near,
         };
-        let by_entry = self.proof.entry(&self.identity, config).and_then(|peer| peer.settings.trusted);
+        let by_entry = self.proof.permissions(&self.identity, config).trusted;
         if !config.credentials.token_mode || by_entry.unwrap_or_else(|| auth.allow_all_users || by_list()) {
             return Ok(());
         }

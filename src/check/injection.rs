@@ -5,8 +5,7 @@ use std::ops::Range;
 
 use super::Policy;
 use super::screen::Screen;
-use crate::a2a::content::{self, Place, Reader};
-use crate::a2a::json::{Edits, Value};
+use crate::a2a::request::{Body, TextReader};
 use crate::config::screening::Action;
 use crate::refusal::{Reason, RuleId};
 
@@ -17,21 +16,21 @@ const JOINTS: [&str; 2] = ["", " "];
 pub enum Screened {
     Clean,
     Found(RuleId),
-    Masked(RuleId, Edits),
+    Masked(RuleId, Body),
 }
 
-pub fn screen(params: Value<'_>, policy: &Policy) -> Screened {
+pub fn screen(body: &Body, policy: &Policy) -> Screened {
     let screening = &policy.config.settings.screening;
     if !screening.enabled {
         return Screened::Clean;
     }
     let masks = screening.action == Action::Mask && !policy.observes(Reason::PromptInjection);
     let mut search = Search { screen: &policy.screen, masks, rule: None };
-    let edits = content::walk(params, &mut search);
-    match search.rule {
-        None => Screened::Clean,
-        Some(rule) if search.masks => Screened::Masked(rule, edits),
-        Some(rule) => Screened::Found(rule),
+    let masked = body.read_texts(&mut search);
+    match (search.rule, masked) {
+        (None, _) => Screened::Clean,
+        (Some(rule), Some(masked)) if search.masks => Screened::Masked(rule, masked),
+        (Some(rule), _) => Screened::Found(rule),
     }
 }
 
@@ -54,15 +53,15 @@ impl Search<'_> {
     }
 }
 
-impl Reader for Search<'_> {
-    fn text(&mut self, text: &str, place: Place<'_>) -> Option<String> {
+impl TextReader for Search<'_> {
+    fn text(&mut self, text: &str, is_id: bool) -> Option<String> {
         let ranges = Some(self.find(text)).filter(|ranges| !ranges.is_empty())?;
         // A masked id would name another task than the one that was checked.
-        self.masks &= place != Place::Id;
+        self.masks &= !is_id;
         Some(mask(text, ranges))
     }
 
-    fn parts(&mut self, _: Value<'_>, texts: &[Cow<'_, str>]) -> Option<Vec<String>> {
+    fn parts(&mut self, texts: &[Cow<'_, str>]) -> Option<Vec<String>> {
         let mut ranges: Vec<_> = texts.iter().map(|text| self.find(text)).collect();
         for joint in JOINTS.into_iter().filter(|_| texts.len() > 1) {
             let found = self.find(&texts.join(joint));

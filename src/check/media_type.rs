@@ -1,12 +1,15 @@
 //! A body must be JSON in UTF-8. A page can send a few other types with no preflight.
 
-use http::{HeaderMap, HeaderValue, header};
+use http::{HeaderMap, HeaderValue, Method, header};
 use mime::Mime;
 
+use super::framing;
+use super::head::Head;
+use crate::a2a::Operation;
 use crate::refusal::{Reason, Refusal};
 use crate::rewrite::headers::list;
 
-pub const JSON: HeaderValue = HeaderValue::from_static("application/json");
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
 pub enum MediaType {
     Missing,
@@ -39,8 +42,24 @@ impl MediaType {
         is_json.then_some(Self::Json { essence: mime.essence_str().try_into().ok()?, is_utf8 })
     }
 
+    pub fn for_agent(&self, has_body: bool) -> Option<HeaderValue> {
+        match self {
+            Self::Json { essence, .. } => Some(essence.clone()),
+            Self::Missing | Self::NotJson => has_body.then_some(JSON),
+        }
+    }
+
+    pub fn check_for(&self, head: &Head, operation: Option<Operation>) -> Result<(), Refusal> {
+        let is_empty = framing::declared_length(&head.headers) == Some(0);
+        if is_empty && head.method != Method::POST {
+            return Ok(());
+        }
+        let needs_no_body = matches!(operation, Some(Operation::CancelTask | Operation::Subscribe));
+        self.check(is_empty && needs_no_body, &head.headers)
+    }
+
     /// `may_lack_type` is for a request with no body, where none is needed.
-    pub fn check(&self, may_lack_type: bool, headers: &HeaderMap) -> Result<(), Refusal> {
+    fn check(&self, may_lack_type: bool, headers: &HeaderMap) -> Result<(), Refusal> {
         match self {
             Self::Json { .. } => Ok(()),
             Self::Missing if may_lack_type => Ok(()),

@@ -8,8 +8,12 @@ use crate::refusal::{Reason, Refusal};
 
 /// Whether `caller` may reach what is recorded as `owner`'s.
 pub fn may_reach(caller: &Caller, owner: Option<&Arc<str>>, config: &Config) -> bool {
-    caller.peer.settings.sees_all_tasks
-        || owner.map_or(config.credentials.has_one_owner, |owner| owner == caller.owner())
+    caller.permissions.sees_all_tasks || owner.map_or(config.credentials.has_one_owner, |owner| owner == caller.owner())
+}
+
+pub fn check_new_context(caller: &Caller, config: &Config) -> Result<(), Refusal> {
+    require(config.settings.ownership.callers_choose_context_ids || caller.permissions.sees_all_tasks)
+        .map_err(|refusal| refusal.fixed_by("set ownership.callers_choose_context_ids = true"))
 }
 
 /// The same refusal for a foreign id as for an unknown one, so that it does not show which exist.

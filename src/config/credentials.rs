@@ -8,6 +8,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::file::read_text;
+use super::permissions::Permissions;
 use super::settings::PeerSettings;
 use super::values::Identity;
 use super::{Problem, Secret, Settings, TokenDigest};
@@ -19,10 +20,10 @@ pub struct VariableTokens {
     pub peers: Option<Secret>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Peer {
     pub settings: PeerSettings,
-    pub agent_token: Option<Secret>,
+    pub permissions: Arc<Permissions>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,7 +53,9 @@ pub struct Credentials {
     /// One of those sources is of bearer tokens, and not of certificates.
     pub takes_bearer: bool,
     pub grants: HashMap<TokenDigest, Grant>,
-    pub peers: BTreeMap<Identity, Arc<Peer>>,
+    pub peers: BTreeMap<Identity, Peer>,
+    /// For a caller with no entry in `peers`.
+    pub default_permissions: Arc<Permissions>,
     pub agent_token: Option<Secret>,
     pub metrics_token: Option<TokenDigest>,
     /// The tokens known in the clear, which no reply may hold.
@@ -61,19 +64,6 @@ pub struct Credentials {
     pub short_tokens: Vec<String>,
     /// Only one owner has tokens, so tasks with no recorded owner can only be its own.
     pub has_one_owner: bool,
-}
-
-/// An entry that sets one thing must not lift the limits on its whole kind.
-fn under_kind(own: &PeerSettings, kind: &PeerSettings) -> PeerSettings {
-    let agent_side = if own.agent_token.is_some() || own.agent_token_file.is_some() { own } else { kind };
-    PeerSettings {
-        trusted: own.trusted.or(kind.trusted),
-        calls_per_minute: own.calls_per_minute.or(kind.calls_per_minute),
-        operations: own.operations.clone().or_else(|| kind.operations.clone()),
-        agent_token: agent_side.agent_token.clone(),
-        agent_token_file: agent_side.agent_token_file.clone(),
-        ..own.clone()
-    }
 }
 
 impl Credentials {
@@ -90,10 +80,13 @@ impl Credentials {
         let takes_bearer = has_tokens || names_a_peer || !takes_certificates;
         let mut all = Self { token_mode, takes_bearer, ..Self::default() };
 
-        for (identity, peer) in settings.peers.iter().flatten() {
-            let kind = identity.kind().and_then(|kind| settings.peers.as_ref()?.get(kind.as_str()));
-            all.add_peer(identity, &kind.map_or_else(|| peer.clone(), |kind| under_kind(peer, kind)))?;
-        }
+        let (agent, metrics) = (&settings.agent, &settings.metrics);
+        all.agent_token = all.own_token(&["agent", "token"], agent.token.as_ref(), agent.token_file.as_deref())?;
+        all.default_permissions = Arc::new(Permissions::defaults(settings, all.agent_token.clone()));
+        // A kind's entry comes before those that inherit from it.
+        let mut peers: Vec<_> = settings.peers.iter().flatten().collect();
+        peers.sort_by_key(|(identity, _)| !identity.0.ends_with(":*"));
+        peers.into_iter().try_for_each(|(identity, peer)| all.add_peer(identity, peer))?;
         if let Some(token) = &variables.bearer {
             // As with any setting, the variable beats the file.
             all.add_token(&Holder::Shared, token, "A2A_BEARER_TOKEN").map_err(Problem::anywhere)?;
@@ -108,8 +101,6 @@ impl Credentials {
             all.add_list(list.expose(), "A2A_PEER_TOKENS").map_err(Problem::anywhere)?;
         }
 
-        let (agent, metrics) = (&settings.agent, &settings.metrics);
-        all.agent_token = all.own_token(&["agent", "token"], agent.token.as_ref(), agent.token_file.as_deref())?;
         let token = all.own_token(&["metrics", "token"], metrics.token.as_ref(), metrics.token_file.as_deref())?;
         all.metrics_token = token.map(|token| TokenDigest::of(token.expose().as_bytes()));
 
@@ -127,7 +118,10 @@ impl Credentials {
         let name = identity.0.as_str();
         let (token, file) = (settings.agent_token.as_ref(), settings.agent_token_file.as_deref());
         let agent_token = self.own_token(&["peers", name, "agent_token"], token, file)?;
-        self.peers.insert(identity.clone(), Arc::new(Peer { settings: settings.clone(), agent_token }));
+        let kind = identity.kind().and_then(|kind| self.peers.get(kind.as_str()));
+        let inherited = kind.map_or(&self.default_permissions, |kind| &kind.permissions);
+        let permissions = Arc::new(Permissions::inheriting(inherited, settings, agent_token));
+        self.peers.insert(identity.clone(), Peer { settings: settings.clone(), permissions });
 
         let (token, file) = (settings.token.as_ref(), settings.token_file.as_deref());
         if !identity.is_name() && (token.is_some() || file.is_some() || settings.token_sha256.is_some()) {
@@ -206,7 +200,8 @@ impl Credentials {
             let (name, token) = parts.ok_or_else(|| format!("{place}: write name:token, with neither left out"))?;
             let identity: Identity = name.trim().parse().map_err(|error| format!("{place}: {error}"))?;
             let holder = Holder::Named(identity.0.as_str().into());
-            self.peers.entry(identity).or_default();
+            let permissions = self.default_permissions.clone();
+            self.peers.entry(identity).or_insert(Peer { settings: PeerSettings::default(), permissions });
             self.add_token(&holder, &Secret::new(token.trim()), &place)?;
         }
         Ok(())

@@ -199,6 +199,17 @@ pub enum LogLevel {
 }
 
 impl Settings {
+    /// The card puts the public URL's path before the agent's own. Gives `target` without it, if it has it.
+    pub fn without_public_path(&self, target: &str) -> Option<String> {
+        let prefix = self.public_url.as_ref()?.path();
+        match target.strip_prefix(prefix)? {
+            _ if prefix.is_empty() || !self.strip_public_path => None,
+            rest if rest.starts_with('/') => Some(rest.to_owned()),
+            rest if rest.is_empty() || rest.starts_with('?') => Some(format!("/{rest}")),
+            _ => None,
+        }
+    }
+
     /// A path in the file is relative to the file, wherever the guard is started.
     pub(super) fn anchor_paths(&mut self, directory: &Path) {
         self.store.anchor_paths(directory);

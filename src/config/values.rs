@@ -120,7 +120,7 @@ impl Identity {
     pub const CERTIFICATE: &str = "cert:";
 
     /// A name from a provider or a CA. It goes into a header and into logs, and must not pass for the wildcard.
-    pub fn vouched(kind: &str, name: &str) -> Option<Self> {
+    pub fn external(kind: &str, name: &str) -> Option<Self> {
         let is_plain = name == name.trim() && name != "*" && !name.contains(char::is_control);
         // A DNS name has no case. A URI and an email address do.
         let is_dns_name = kind == Self::CERTIFICATE && !name.contains([':', '@']);
@@ -153,7 +153,7 @@ impl FromStr for Identity {
         }
         for kind in [Self::JWT, Self::CERTIFICATE] {
             if let Some(name) = text.strip_prefix(kind) {
-                return Self::vouched(kind, name.trim()).ok_or("write a name, or *, after jwt: or cert:");
+                return Self::external(kind, name.trim()).ok_or("write a name, or *, after jwt: or cert:");
             }
         }
         if let Some(address) = text.strip_prefix(Self::ADDRESS) {

@@ -16,7 +16,7 @@ impl Config {
         for (name, meant) in &self.misspelt_variables {
             warnings.push(format!("the variable {name:?} is not read. Did you mean {meant}?"));
         }
-        if credentials.token_mode && credentials.grants.is_empty() && !self.takes_vouched_callers() {
+        if credentials.token_mode && credentials.grants.is_empty() && !self.takes_external_identities() {
             warnings.push("tokens are required and none is configured, so nobody is let in".to_owned());
         }
         for source in &credentials.short_tokens {
@@ -60,7 +60,7 @@ impl Config {
     }
 
     /// By a JWT or by a certificate.
-    pub fn takes_vouched_callers(&self) -> bool {
+    pub fn takes_external_identities(&self) -> bool {
         self.settings.jwt.is_some() || self.key_files.client_ca.is_some()
     }
 
@@ -72,8 +72,8 @@ impl Config {
 
     fn sends_tokens_in_the_clear(&self) -> bool {
         let (upstream, credentials) = (&self.settings.upstream, &self.credentials);
-        let has_token =
-            credentials.agent_token.is_some() || credentials.peers.values().any(|peer| peer.agent_token.is_some());
+        let has_token = credentials.agent_token.is_some()
+            || credentials.peers.values().any(|peer| peer.permissions.agent_token.is_some());
         has_token && matches!(upstream, Upstream::Tcp(_)) && !upstream.is_tls() && upstream.loopback_address().is_none()
     }
 

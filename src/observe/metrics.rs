@@ -7,7 +7,7 @@ use prometheus::{
     TextEncoder,
 };
 
-use super::AgentFault;
+use super::verdict::AgentFault;
 use crate::check::Policy;
 use crate::refusal::Reason;
 
@@ -149,16 +149,16 @@ impl Metrics {
 }
 
 /// Keeps a gauge one higher while it lives.
-pub struct Raised(IntGauge);
+pub struct GaugeGuard(IntGauge);
 
-impl Raised {
+impl GaugeGuard {
     pub fn new(gauge: &IntGauge) -> Self {
         gauge.inc();
         Self(gauge.clone())
     }
 }
 
-impl Drop for Raised {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
         self.0.dec();
     }

@@ -6,9 +6,11 @@ mod journal;
 pub mod log;
 mod metrics;
 mod outcome;
+mod verdict;
 
-pub use metrics::{Metrics, Raised};
-pub use outcome::{AgentFault, Outcome, RequestId, Verdict};
+pub use metrics::{GaugeGuard, Metrics};
+pub use outcome::{Outcome, RequestId};
+pub use verdict::{AgentFault, Interruption, Served, Stop};
 
 use crate::check::Policy;
 

@@ -10,10 +10,9 @@ use serde::{Serialize, Serializer};
 
 use super::Observer;
 use super::audit::Record;
+use super::verdict::{self, Served, Stop};
 use crate::a2a::Operation;
-use crate::a2a::error::Fault;
 use crate::check::Findings;
-use crate::refusal::Refusal;
 use crate::rewrite::redact::Tally;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,104 +43,6 @@ impl fmt::Display for RequestId {
 impl Serialize for RequestId {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.as_str())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AgentFault {
-    Connect,
-    /// With what the operator can do.
-    Tls(&'static str),
-    Timeout,
-    Broken,
-    Unreadable,
-    TooLarge,
-}
-
-impl AgentFault {
-    pub const ALL: [Self; 6] =
-        [Self::Connect, Self::Tls(""), Self::Timeout, Self::Broken, Self::Unreadable, Self::TooLarge];
-
-    /// The label, what the caller is told, and what the operator can do.
-    fn describe(self) -> (&'static str, &'static str, &'static str) {
-        match self {
-            Self::Connect => {
-                ("connect", "The agent is not reachable. Try again later.", "start the agent, or correct upstream")
-            }
-            Self::Tls(advice) => {
-                ("tls", "The guard cannot secure its connection to the agent. Tell the operator.", advice)
-            }
-            Self::Timeout => ("timeout", "The agent was silent for too long.", "raise agent.timeout_seconds"),
-            Self::Broken => {
-                ("broken", "The agent's reply broke off. The call may have been carried out.", "see the agent's log")
-            }
-            Self::Unreadable => (
-                "unreadable",
-                "The agent's reply could not be inspected.",
-                "have the agent send valid JSON in UTF-8, uncompressed",
-            ),
-            Self::TooLarge => ("too_large", "The agent's reply is too large to inspect.", "raise limits.reply_bytes"),
-        }
-    }
-
-    pub fn label(self) -> &'static str {
-        self.describe().0
-    }
-
-    pub fn message(self) -> &'static str {
-        self.describe().1
-    }
-}
-
-#[derive(Debug)]
-pub enum Verdict {
-    Forwarded,
-    /// The guard answered an allowed origin's preflight.
-    Preflight,
-    Refused(Refusal),
-    AgentFailed(AgentFault),
-    CallerLeft,
-    /// The guard's grace period ended first.
-    Stopped,
-}
-
-impl<R: Into<Refusal>> From<R> for Verdict {
-    fn from(refusal: R) -> Self {
-        Self::Refused(refusal.into())
-    }
-}
-
-impl From<AgentFault> for Verdict {
-    fn from(fault: AgentFault) -> Self {
-        Self::AgentFailed(fault)
-    }
-}
-
-impl Verdict {
-    fn label(&self) -> &'static str {
-        match self {
-            Self::Forwarded => "forwarded",
-            Self::Preflight => "preflight",
-            Self::Refused(_) => "refused",
-            Self::AgentFailed(_) => "agent_failed",
-            Self::CallerLeft => "caller_left",
-            Self::Stopped => "stopped",
-        }
-    }
-
-    /// The error that the caller must be told, if any.
-    pub fn fault(&self) -> Option<Fault> {
-        match self {
-            Self::Forwarded | Self::Preflight | Self::CallerLeft => None,
-            Self::Refused(refusal) => Some(refusal.into()),
-            Self::AgentFailed(fault @ AgentFault::Timeout) => {
-                Some(Fault::of_agent(504, "upstream_timeout", fault.message()))
-            }
-            Self::AgentFailed(fault) => Some(Fault::of_agent(502, "upstream_error", fault.message())),
-            Self::Stopped => {
-                Some(Fault::of_agent(503, "stopped", "The guard is stopping. The task may still be running."))
-            }
-        }
     }
 }
 
@@ -176,21 +77,19 @@ impl<'o> Outcome<'o> {
     }
 
     /// A refusal that is folded into a counted record takes that record's id.
-    pub fn record(&mut self, verdict: Verdict) {
+    pub fn record(&mut self, result: Result<Served, Stop>) {
         let Some(observer) = self.observer.take() else { return };
         let elapsed = self.started.elapsed();
-        self.count(observer, &verdict, elapsed);
-        self.id = observer.audit.append(self.audit_record(&verdict, elapsed));
+        self.count(observer, result.as_ref().err(), elapsed);
+        self.id = observer.audit.append(self.audit_record(&result, elapsed));
         for refusal in std::mem::take(&mut self.findings.observed) {
             self.log(observer, "observed", refusal.reason.label(), refusal.subject, "remove it from observe to refuse");
         }
-        match verdict {
-            Verdict::Refused(refusal) => {
+        match result {
+            Err(Stop::Refused(refusal) | Stop::Withheld(refusal)) => {
                 self.log(observer, "refused", refusal.reason.label(), refusal.subject, refusal.fix)
             }
-            Verdict::AgentFailed(fault) => {
-                self.log(observer, "the agent failed", fault.label(), None, fault.describe().2)
-            }
+            Err(Stop::AgentFailed(fault)) => self.log(observer, "the agent failed", fault.label(), None, fault.fix()),
             _ => {}
         }
     }
@@ -199,7 +98,7 @@ impl<'o> Outcome<'o> {
         self.findings.envelope.operation.map(Operation::label)
     }
 
-    fn count(&self, observer: &Observer, verdict: &Verdict, elapsed: Duration) {
+    fn count(&self, observer: &Observer, stop: Option<&Stop>, elapsed: Duration) {
         let (metrics, findings) = (&observer.metrics, &self.findings);
         let operation = self.operation().unwrap_or("unknown");
         let peer = findings.caller.as_ref().map_or("(none)", |caller| caller.label());
@@ -208,10 +107,11 @@ impl<'o> Outcome<'o> {
         metrics.requests.with_label_values(&[operation, peer, class.unwrap_or(&"none")]).inc();
         metrics.duration.with_label_values(&[operation]).observe(elapsed.as_secs_f64());
         metrics.overhead.observe(elapsed.saturating_sub(self.waited).as_secs_f64());
-        match verdict {
-            Verdict::Refused(refusal) => metrics.refusals.with_label_values(&[refusal.reason.label()]).inc(),
-            Verdict::AgentFailed(fault) => metrics.upstream_errors.with_label_values(&[fault.label()]).inc(),
-            _ => {}
+        if let Some(refusal) = stop.and_then(Stop::refusal) {
+            metrics.refusals.with_label_values(&[refusal.reason.label()]).inc();
+        }
+        if let Some(fault) = stop.and_then(Stop::agent_fault) {
+            metrics.upstream_errors.with_label_values(&[fault.label()]).inc();
         }
         for refusal in &findings.observed {
             metrics.observed.with_label_values(&[refusal.reason.label()]).inc();
@@ -224,20 +124,21 @@ impl<'o> Outcome<'o> {
         }
     }
 
-    fn audit_record(&self, verdict: &Verdict, elapsed: Duration) -> Record {
+    fn audit_record(&self, result: &Result<Served, Stop>, elapsed: Duration) -> Record {
         let findings = &self.findings;
+        let stop = result.as_ref().err();
         Record {
             time: Timestamp::now(),
             request_id: self.id,
             peer: findings.caller.as_ref().map(|caller| caller.identity.clone()),
             address: Some(findings.address),
             operation: self.operation(),
-            verdict: verdict.label(),
-            reason: if let Verdict::Refused(refusal) = verdict { Some(refusal.reason.label()) } else { None },
+            verdict: verdict::label(result),
+            reason: stop.and_then(Stop::refusal).map(|refusal| refusal.reason.label()),
             status: self.status,
             duration_ms: elapsed.as_micros() as f64 / 1000.0,
             count: 1,
-            error: if let Verdict::AgentFailed(fault) = verdict { Some(fault.label()) } else { None },
+            error: stop.and_then(Stop::agent_fault).map(|fault| fault.label()),
             observed: findings.observed.iter().map(|refusal| refusal.reason.label()).collect(),
             rule: findings.rule.clone(),
             redactions: self.redactions.iter().map(|(rule, count)| (rule.clone(), count)).collect(),
@@ -263,6 +164,6 @@ impl<'o> Outcome<'o> {
 
 impl Drop for Outcome<'_> {
     fn drop(&mut self) {
-        self.record(Verdict::CallerLeft);
+        self.record(Err(Stop::CallerLeft));
     }
 }

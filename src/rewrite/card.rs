@@ -1,7 +1,7 @@
 //! Makes the agent's card lead to the guard, and say what the guard requires.
 
 use super::card_security;
-use super::front::Front;
+use super::links::Links;
 use crate::a2a::card::{self, INTERFACE_LISTS};
 use crate::a2a::json::{self, Document, Edits, Members, Value};
 use crate::a2a::reply;
@@ -13,7 +13,7 @@ pub struct Rewritten {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Circumstances {
+pub struct CardOptions {
     /// The card has been changed already.
     pub was_redacted: bool,
     /// It answers `GET /v1/card`, which some clients read as ProtoJSON and others as 0.3's JSON.
@@ -21,21 +21,21 @@ pub struct Circumstances {
 }
 
 /// `None` if the card can pass as it is.
-pub fn rewrite(reply: &[u8], circumstances: Circumstances, mut front: Front, config: &Config) -> Option<Rewritten> {
+pub fn rewrite(reply: &[u8], options: CardOptions, mut links: Links, config: &Config) -> Option<Rewritten> {
     let document = reply::parse(reply).ok()??;
-    let relinked = document.edited(relink(card_in(&document)?, &mut front));
+    let relinked = document.edited(relink(card_in(&document)?, &mut links));
 
     let document = reply::parse(relinked.as_ref().map_or(reply, String::as_bytes)).ok()??;
     let card = card_in(&document)?;
     let mut members = Members::of(Some(card));
     drop_other_bindings(card, &mut members);
     if config.credentials.token_mode {
-        card_security::require_credentials(card, &mut members, circumstances.is_old_rest, config);
+        card_security::require_credentials(card, &mut members, options.is_old_rest, config);
     }
     if !config.can_allow_a_webhook() {
         withdraw_push(card, &mut members);
     }
-    if !(circumstances.was_redacted || relinked.is_some() || members.changed()) {
+    if !(options.was_redacted || relinked.is_some() || members.changed()) {
         return None;
     }
     let lost_signatures = card.field("signatures").is_some_and(|list| list.items().next().is_some());
@@ -49,29 +49,29 @@ fn card_in<'d>(document: &'d Document<'_>) -> Option<Value<'d>> {
     Some(reply::result(document.root())).filter(|card| card.is_object() && card.get("error").is_none())
 }
 
-fn relink(card: Value<'_>, front: &mut Front) -> Edits {
+fn relink(card: Value<'_>, links: &mut Links) -> Edits {
     let mut edits = Edits::default();
     for (value, url) in card::interface_urls(card)
         .filter(|(_, carried)| *carried)
         .filter_map(|(value, _)| Some((value, value.as_str()?)))
     {
-        front.learn_interface(&url);
-        let moved = front.interface(&url);
+        links.learn_interface(&url);
+        let moved = links.interface(&url);
         if moved != url {
             edits.replace_text(value, &moved);
         }
     }
-    relink_within(card, front, &mut edits);
+    relink_within(card, links, &mut edits);
     edits
 }
 
-fn relink_within(value: Value<'_>, front: &Front, edits: &mut Edits) {
-    if let Some(link) = value.as_str().and_then(|text| front.link(&text)) {
+fn relink_within(value: Value<'_>, links: &Links, edits: &mut Edits) {
+    if let Some(link) = value.as_str().and_then(|text| links.link(&text)) {
         edits.replace_text(value, &link);
     }
     // An extension's `uri` is its name, not a link.
     let members = value.members().filter(|(key, _)| key != "uri").map(|(_, member)| member);
-    members.chain(value.items()).for_each(|child| relink_within(child, front, edits));
+    members.chain(value.items()).for_each(|child| relink_within(child, links, edits));
 }
 
 /// A gRPC interface is a way around the guard.
@@ -114,8 +114,8 @@ mod tests {
 
     fn rewritten(card: &Value, settings: &str) -> Option<Value> {
         let config = Config::from_toml(settings);
-        let front = Front::new("http://guard:9900".into(), &config.settings.upstream);
-        rewrite(card.to_string().as_bytes(), Circumstances::default(), front, &config)
+        let links = Links::new("http://guard:9900".into(), &config.settings.upstream);
+        rewrite(card.to_string().as_bytes(), CardOptions::default(), links, &config)
             .map(|card| serde_json::from_str(&card.text).unwrap())
     }
 

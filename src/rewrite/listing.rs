@@ -10,6 +10,9 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use url::form_urlencoded::Serializer;
 
 use crate::a2a::json::{self, Members, Value, quote, spells};
+use crate::a2a::request::Body;
+use crate::a2a::route::query_of;
+use crate::a2a::{Binding, Dialect};
 use crate::refusal::Refusal;
 
 const DEFAULT_PAGE: usize = 50;
@@ -49,8 +52,13 @@ pub struct Listing {
 }
 
 impl Listing {
+    pub fn of(target: &str, body: &Body, dialect: Dialect) -> Result<Self, Refusal> {
+        let document = body.document().filter(|_| dialect.binding == Binding::JsonRpc);
+        Self::read(document.as_ref().map(|document| document.root()), &query_of(target))
+    }
+
     /// `call` is the JSON-RPC request, if it is one.
-    pub fn read(call: Option<Value<'_>>, query: &[(Cow<'_, str>, Cow<'_, str>)]) -> Result<Self, Refusal> {
+    fn read(call: Option<Value<'_>>, query: &[(Cow<'_, str>, Cow<'_, str>)]) -> Result<Self, Refusal> {
         let params = call.and_then(|call| call.field("params"));
         let given = |name| match call {
             Some(_) => params?.field(name).map(|value| value.as_str().unwrap_or(value.raw().into())),

@@ -2,8 +2,8 @@
 
 pub mod card;
 mod card_security;
-pub mod front;
 pub mod headers;
+pub mod links;
 pub mod listing;
 pub mod mask;
 pub mod mask_stream;

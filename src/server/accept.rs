@@ -11,9 +11,11 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 
+use super::connection;
+use crate::capacity::ConnectionLimit;
 use crate::check::Remote;
 use crate::config::Limits;
-use crate::proxy::{Proxy, Seats};
+use crate::pipeline::Guard;
 
 const BACKLOG: i32 = 4096;
 /// For the files, the listeners and the metrics' connections.
@@ -44,35 +46,39 @@ pub fn adopt((listener, address): (std::net::TcpListener, SocketAddr)) -> Result
 
 /// What all listeners share.
 #[derive(Clone)]
-pub struct Door {
-    seats: Seats,
+pub struct Acceptor {
+    slots: ConnectionLimit,
     /// Each call takes two descriptors, so the process's limit bounds the connections too.
-    most_connections: usize,
+    max_connections: usize,
 }
 
-impl Door {
+impl Acceptor {
     pub fn new(limits: &Limits) -> Self {
         let maximum = getrlimit(Resource::Nofile).maximum;
         // If this is denied, the limit as it stands is used.
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let most_connections = (descriptors.saturating_sub(RESERVED_DESCRIPTORS) / 2).max(1) as usize;
-        if most_connections < limits.connections.get() as usize {
+        let max_connections = (descriptors.saturating_sub(RESERVED_DESCRIPTORS) / 2).max(1) as usize;
+        if max_connections < limits.connections.get() as usize {
             let fix = "raise the limit on open files (LimitNOFILE= or ulimit -n)";
-            tracing::warn!(connections = most_connections, fix, "fewer connections fit than limits.connections allows");
+            tracing::warn!(connections = max_connections, fix, "fewer connections fit than limits.connections allows");
         }
-        Self { seats: Seats::default(), most_connections }
+        Self { slots: ConnectionLimit::default(), max_connections }
     }
 
-    pub async fn accept(self, listener: TcpListener, bound: SocketAddr, proxy: Arc<Proxy>) {
-        while let Some(accepted) = proxy.draining.run_until_cancelled(listener.accept()).await {
+    pub fn open_connections(&self) -> usize {
+        self.slots.open_connections()
+    }
+
+    pub async fn accept(self, listener: TcpListener, bound: SocketAddr, guard: Arc<Guard>) {
+        while let Some(accepted) = guard.draining.run_until_cancelled(listener.accept()).await {
             let (socket, peer) = match accepted {
                 Ok(accepted) => accepted,
                 Err(error) => {
                     if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
-                        self.seats.evict_one();
+                        self.slots.evict_one();
                     }
-                    proxy
+                    guard
                         .observer
                         .log
                         .say("accept", move |skipped| tracing::warn!(%error, skipped, "cannot accept a connection"));
@@ -83,8 +89,8 @@ impl Door {
             let _ = socket.set_nodelay(true);
             let local = socket.local_addr().unwrap_or(bound);
             let remote = Remote::new(peer.ip(), local, bound.ip());
-            let limit = self.most_connections.min(proxy.current_policy().limits().connections.get() as usize);
-            tokio::spawn(proxy.clone().serve(socket, remote, self.seats.take(limit), Instant::now()));
+            let limit = self.max_connections.min(guard.current_policy().limits().connections.get() as usize);
+            tokio::spawn(connection::serve(guard.clone(), socket, remote, self.slots.take(limit), Instant::now()));
             // The new connection, and one that it evicted, get their turn before the next is accepted.
             tokio::task::yield_now().await;
         }

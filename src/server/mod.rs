@@ -1,8 +1,11 @@
 //! The running guard: its sockets, its signals and its end.
 
 mod accept;
+mod admin;
 pub mod bypass;
-mod metrics_pages;
+mod connection;
+mod handshake;
+pub mod pages;
 mod reload;
 mod state_dir;
 mod systemd;
@@ -23,7 +26,7 @@ use tokio::time::{sleep, timeout};
 use crate::check::Policy;
 use crate::config::{Config, Sources};
 use crate::observe::Observer;
-use crate::proxy::{Proxy, plain};
+use crate::pipeline::Guard;
 use crate::store::{self, Unavailable};
 
 /// Time for the calls that the grace period cut off to be told so.
@@ -39,7 +42,8 @@ pub fn runtime(config: &Config) -> Result<Runtime, String> {
 pub struct Server {
     pub addresses: Vec<SocketAddr>,
     pub metrics_address: SocketAddr,
-    proxy: Arc<Proxy>,
+    guard: Arc<Guard>,
+    acceptor: accept::Acceptor,
     stop_signals: StopSignals,
     _state_lock: std::fs::File,
 }
@@ -86,38 +90,38 @@ impl Server {
         let (mode, upstream, state_dir) = (config.mode(), &settings.upstream, config.state_dir.display());
         tracing::info!(mode, %listen, %upstream, metrics = %metrics_address, %state_dir, "listening");
         policy.warnings(jiff::Timestamp::now()).iter().for_each(|warning| tracing::warn!("{warning}"));
-        let door = accept::Door::new(policy.limits());
+        let acceptor = accept::Acceptor::new(policy.limits());
 
-        let proxy = Arc::new(Proxy::new(policy, store, observer)?);
+        let guard = Arc::new(Guard::new(policy, store, observer)?);
         for (listener, address) in listeners {
-            tokio::spawn(door.clone().accept(listener, address, proxy.clone()));
+            tokio::spawn(acceptor.clone().accept(listener, address, guard.clone()));
         }
-        tokio::spawn(plain::serve(metrics_listener, metrics_pages::MetricsPages(proxy.clone())));
-        tokio::spawn(bypass::watch(proxy.clone()));
-        tokio::spawn(release_idle_resources(proxy.clone()));
-        tokio::spawn(watch_store(proxy.clone()));
-        tokio::spawn(proxy.clone().keep_keys_fresh());
-        tokio::spawn(reload::on_signal(hangups, sources, proxy.clone()));
+        tokio::spawn(pages::serve(metrics_listener, admin::AdminPages(guard.clone())));
+        tokio::spawn(bypass::watch(guard.clone()));
+        tokio::spawn(release_idle_resources(guard.clone()));
+        tokio::spawn(watch_store(guard.clone()));
+        tokio::spawn(keep_keys_fresh(guard.clone()));
+        tokio::spawn(reload::on_signal(hangups, sources, guard.clone()));
         tokio::spawn(systemd::feed_watchdog());
         systemd::notify(NotifyState::Ready);
-        Ok(Self { addresses, metrics_address, proxy, stop_signals, _state_lock: state_lock })
+        Ok(Self { addresses, metrics_address, guard, acceptor, stop_signals, _state_lock: state_lock })
     }
 
     pub fn flush_log(&self) {
-        self.proxy.observer.log.flush();
+        self.guard.observer.log.flush();
     }
 
     pub async fn serve_until_stopped(mut self) {
         self.stop_signals.next().await;
         systemd::notify(NotifyState::Stopping);
-        let proxy = &self.proxy;
-        let grace_seconds = proxy.current_policy().limits().shutdown_seconds;
-        proxy.observer.log.say("stopping", move |_| tracing::info!(grace_seconds, "stopping"));
-        proxy.draining.cancel();
+        let guard = &self.guard;
+        let grace_seconds = guard.current_policy().limits().shutdown_seconds;
+        guard.observer.log.say("stopping", move |_| tracing::info!(grace_seconds, "stopping"));
+        guard.draining.cancel();
         let all_closed = || async {
             // The first pause lets connections that were just accepted be counted.
             sleep(Duration::from_millis(10)).await;
-            while proxy.observer.metrics.open_connections.get() > 0 {
+            while self.acceptor.open_connections() > 0 {
                 sleep(Duration::from_millis(10)).await;
             }
         };
@@ -126,17 +130,17 @@ impl Server {
             () = sleep(Duration::from_secs(grace_seconds.into())) => {}
             () = self.stop_signals.next() => {}
         }
-        proxy.stopped.cancel();
+        guard.stopped.cancel();
         let _ = timeout(LAST_WORDS, all_closed()).await;
-        proxy.observer.close();
+        guard.observer.close();
     }
 }
 
 /// Without this, an outage would show only once a call is refused, and with a local fallback never.
-async fn watch_store(proxy: Arc<Proxy>) {
-    let (observer, mut was_up) = (&proxy.observer, true);
+async fn watch_store(guard: Arc<Guard>) {
+    let (observer, mut was_up) = (&guard.observer, true);
     loop {
-        let answer = proxy.store.ping().await;
+        let answer = guard.store.ping().await;
         observer.metrics.store_up.set(answer.is_ok().into());
         match (std::mem::replace(&mut was_up, answer.is_ok()), answer) {
             (true, Err(Unavailable(cause))) => {
@@ -149,11 +153,15 @@ async fn watch_store(proxy: Arc<Proxy>) {
     }
 }
 
-async fn release_idle_resources(proxy: Arc<Proxy>) {
+async fn release_idle_resources(guard: Arc<Guard>) {
     loop {
         sleep(Duration::from_secs(1)).await;
-        proxy.agent.close_idle();
+        guard.agent.close_idle();
         // The allocator gives memory back only while it is being used.
         mimalloc::collect(false);
     }
+}
+
+async fn keep_keys_fresh(guard: Arc<Guard>) {
+    guard.jwks.keep_fresh(guard.policy.subscribe(), &guard.observer).await;
 }

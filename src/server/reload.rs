@@ -6,18 +6,18 @@ use tokio::signal::unix::Signal;
 
 use crate::check::Policy;
 use crate::config::Sources;
-use crate::proxy::Proxy;
+use crate::pipeline::Guard;
 
-pub async fn on_signal(mut hangups: Signal, sources: Sources, proxy: Arc<Proxy>) {
+pub async fn on_signal(mut hangups: Signal, sources: Sources, guard: Arc<Guard>) {
     while hangups.recv().await.is_some() {
-        let (sources, proxy) = (sources.clone(), proxy.clone());
+        let (sources, guard) = (sources.clone(), guard.clone());
         // Reading files and compiling rules would hold up requests.
-        let _ = tokio::task::spawn_blocking(move || reload(&sources, &proxy)).await;
+        let _ = tokio::task::spawn_blocking(move || reload(&sources, &guard)).await;
     }
 }
 
-fn reload(sources: &Sources, proxy: &Proxy) {
-    let (running, metrics) = (proxy.current_policy(), &proxy.observer.metrics);
+fn reload(sources: &Sources, guard: &Guard) {
+    let (running, metrics) = (guard.current_policy(), &guard.observer.metrics);
     let loaded = running.config.reload(sources).map_err(|error| error.to_string()).and_then(Policy::new);
     metrics.reload_failed.set(loaded.is_err().into());
     let policy = match loaded {
@@ -31,7 +31,7 @@ fn reload(sources: &Sources, proxy: &Proxy) {
         new.set_keys(keys);
     }
     metrics.describe(&policy);
-    proxy.policy.send_replace(policy.clone());
+    guard.policy.send_replace(policy.clone());
     policy.warnings(jiff::Timestamp::now()).iter().for_each(|warning| tracing::warn!("{warning}"));
     tracing::info!(mode = policy.config.mode(), "reloaded");
 }

@@ -17,7 +17,7 @@ use crate::config::Config;
 
 const DEADLINE: Duration = Duration::from_secs(5);
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
-const MOST_BATCHES: usize = 4096;
+const MAX_BATCHES: usize = 4096;
 const BATCHES_IN_A_COMMIT: usize = 16;
 const CACHED_RECORDS: usize = 14_000;
 
@@ -57,7 +57,7 @@ impl Embedded {
         let lifetime = ownership.lifetime().as_secs() as i64;
         let records = Records::open(&path, lifetime, ownership.store_bytes.get())
             .map_err(|error| format!("cannot open the store {}: {error}", path.display()))?;
-        let (batches, queue) = sync_channel(MOST_BATCHES);
+        let (batches, queue) = sync_channel(MAX_BATCHES);
         let meters = Arc::<Meters>::default();
         let shared = meters.clone();
         std::thread::Builder::new()
@@ -127,6 +127,10 @@ impl Store for Embedded {
 
     async fn take_turn(&self, key: Key, limit: u32) -> Result<bool, Unavailable> {
         Ok(self.ask(Work::Turn(key, limit)).await?.took_turn)
+    }
+
+    async fn check_room(&self, _: &str) -> Result<(), Unavailable> {
+        Ok(())
     }
 
     async fn ping(&self) -> Result<(), Unavailable> {

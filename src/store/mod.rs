@@ -1,6 +1,7 @@
 //! What the checks remember between requests.
 
 mod embedded;
+mod key;
 mod records;
 mod shared;
 #[cfg(test)]
@@ -10,6 +11,7 @@ mod window;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use key::Key;
 
 use crate::check::Allowance;
 use crate::config::Config;
@@ -31,44 +33,6 @@ pub enum Meter {
     WrongTokens,
 }
 
-/// Names a record. It is a digest, so a record's size does not depend on a caller's text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Key([u8; 16]);
-
-impl Key {
-    pub fn task_owner(task: &str) -> Self {
-        Self::new(b't', task)
-    }
-
-    pub fn context_owner(context: &str) -> Self {
-        Self::new(b'c', &essence(context))
-    }
-
-    pub fn context_of_task(task: &str) -> Self {
-        Self::new(b'l', task)
-    }
-
-    pub fn turns(context: &str) -> Self {
-        Self::new(b'n', &essence(context))
-    }
-
-    fn new(kind: u8, id: &str) -> Self {
-        let mut hash = aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256);
-        hash.update(&[kind]);
-        hash.update(id.as_bytes());
-        let mut key = [0; 16];
-        key.copy_from_slice(&hash.finish().as_ref()[..16]);
-        Self(key)
-    }
-}
-
-/// Hermes ignores most punctuation in a context id, so `X.` would open another peer's `X`. Short ids stay
-/// as they are, since honest ones would meet.
-fn essence(context: &str) -> String {
-    let essence: String = context.chars().filter(char::is_ascii_alphanumeric).collect();
-    if essence.len() >= 16 { essence } else { context.to_owned() }
-}
-
 /// The cause, for the operator's log.
 #[derive(Clone, Debug)]
 pub struct Unavailable(pub String);
@@ -87,7 +51,6 @@ pub trait Store: Send + Sync {
     /// What `take` would answer.
     async fn peek(&self, meter: Meter, who: &str, limit: u32) -> Result<Allowance, Unavailable>;
 
-    /// With no keys, tells whether the store is up. That costs nothing while no call has failed.
     async fn lookup(&self, keys: &[Key]) -> Result<Vec<Option<Arc<str>>>, Unavailable>;
 
     /// Stores each value whose key is free, and renews each that is there already. Gives what the
@@ -96,6 +59,9 @@ pub trait Store: Send + Sync {
 
     /// Counts one turn, unless `limit` are counted.
     async fn take_turn(&self, key: Key, limit: u32) -> Result<bool, Unavailable>;
+
+    /// Whether a new record of `owner`'s could be stored now. This costs nothing while no call has failed.
+    async fn check_room(&self, owner: &str) -> Result<(), Unavailable>;
 
     async fn ping(&self) -> Result<(), Unavailable>;
 }

@@ -29,7 +29,7 @@ pub struct Records {
 }
 
 impl Records {
-    pub fn open(path: &Path, lifetime: i64, most_bytes: u32) -> Result<Self, Box<dyn std::error::Error>> {
+    pub fn open(path: &Path, lifetime: i64, max_bytes: u32) -> Result<Self, Box<dyn std::error::Error>> {
         // SQLite gives its side files the mode of this one.
         OpenOptions::new().create(true).append(true).mode(0o600).open(path)?;
         let database = Connection::open(path)?;
@@ -46,7 +46,7 @@ impl Records {
              PRAGMA journal_size_limit = 33554432;
              PRAGMA cache_size = -8192;
              PRAGMA max_page_count = {};",
-            (most_bytes / PAGE_BYTES).max(16)
+            (max_bytes / PAGE_BYTES).max(16)
         ))?;
         if version == 0 {
             database.execute_batch(&format!(

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::check::Allowance;
 
 const WINDOW: Duration = Duration::from_secs(60);
-const MOST_KEYS: usize = 50_000;
+const MAX_KEYS: usize = 50_000;
 
 /// The calls of up to one second. They all count until the last of them is 60 seconds old, so the
 /// window is never too short and at most a second too long.
@@ -61,7 +61,7 @@ pub struct Windows {
 
 impl Windows {
     pub fn take(&mut self, key: &str, limit: u32, now: Instant) -> Allowance {
-        if self.by_key.len() < MOST_KEYS && !self.by_key.contains_key(key) {
+        if self.by_key.len() < MAX_KEYS && !self.by_key.contains_key(key) {
             self.by_key.insert(key.into(), Window::default());
         }
         let window = self.by_key.get_mut(key).unwrap_or(&mut self.overflow);
@@ -73,7 +73,7 @@ impl Windows {
     }
 
     pub fn peek(&mut self, key: &str, limit: u32, now: Instant) -> Allowance {
-        let is_full = self.by_key.len() == MOST_KEYS;
+        let is_full = self.by_key.len() == MAX_KEYS;
         match self.by_key.get_mut(key) {
             Some(window) => window.allowance(limit, now),
             None if is_full => self.overflow.allowance(limit, now),
@@ -132,10 +132,10 @@ mod tests {
     #[test]
     fn a_full_table_forgets_nobody_and_empties_again() {
         let (mut windows, now) = (Windows::default(), Instant::now());
-        for key in 0..MOST_KEYS + 10 {
+        for key in 0..MAX_KEYS + 10 {
             windows.take(&key.to_string(), 1, now);
         }
-        assert_eq!(windows.by_key.len(), MOST_KEYS);
+        assert_eq!(windows.by_key.len(), MAX_KEYS);
         assert_eq!(windows.take("0", 1, now), Allowance::RetryAfter(60));
         assert_eq!(windows.peek("newcomer", 1, now), Allowance::RetryAfter(60));
         windows.forget_idle(now + WINDOW);

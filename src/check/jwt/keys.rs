@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 /// A token with no key id is tried against each key.
-const MOST_KEYS: usize = 100;
+const MAX_KEYS: usize = 100;
 
 struct Key {
     id: Option<String>,
@@ -42,7 +42,7 @@ impl KeySet {
         let usable: Vec<Key> = keys.into_iter().filter_map(Key::read).collect();
         match usable.len() {
             0 if !is_withdrawn => Err("no key can be used. Give public RSA, P-256, P-384 or Ed25519 signing keys"),
-            ..=MOST_KEYS => Ok(Self(usable)),
+            ..=MAX_KEYS => Ok(Self(usable)),
             _ => Err("there are more than 100 keys. Remove the old ones"),
         }
     }

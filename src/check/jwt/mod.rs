@@ -12,20 +12,20 @@ pub use keys::KeySet;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::identity::Vouched;
+use super::identity::ExternalIdentity;
 use crate::config::{Config, Identity, Jwt, KeySource, TokenDigest};
 use crate::refusal::{Reason, Refusal};
 
-const MOST_REMEMBERED: usize = 4096;
+const MAX_REMEMBERED: usize = 4096;
 
 #[derive(Clone)]
 pub(super) struct Claims {
-    pub vouched: Vouched,
+    pub external: ExternalIdentity,
     pub has_scopes: bool,
     not_before: Timestamp,
 }
 
-pub(super) struct Rejection {
+pub struct Rejection {
     pub refusal: Refusal,
     /// Newer keys from the provider might verify it.
     pub lacks_key: bool,
@@ -89,7 +89,7 @@ impl JwtCheck {
         let set = self.keys();
         let claims = self.read_claims(&self.signed_payload(token, set.as_deref())?)?;
         let mut keys = self.keys.lock();
-        if keys.verified.len() >= MOST_REMEMBERED {
+        if keys.verified.len() >= MAX_REMEMBERED {
             keys.verified.clear();
         }
         // The keys may have been replaced meanwhile.
@@ -152,7 +152,7 @@ impl JwtCheck {
 
         let name = payload[&settings.identity_claim.0].as_str();
         let identity = name
-            .and_then(|name| Identity::vouched(Identity::JWT, name))
+            .and_then(|name| Identity::external(Identity::JWT, name))
             .ok_or_else(|| rejected("the JWT names nobody", "set jwt.identity_claim to a claim that holds a name"))?;
 
         // Providers write `scope` or `scp`, as text with spaces or as a list.
@@ -161,6 +161,6 @@ impl JwtCheck {
             listed.chain(claim.as_str().unwrap_or_default().split_ascii_whitespace())
         });
         let has_scopes = settings.required_scopes.iter().all(|required| scopes.clone().any(|scope| scope == required));
-        Ok(Claims { vouched: Vouched { identity: identity.0.into(), expires }, has_scopes, not_before })
+        Ok(Claims { external: ExternalIdentity { identity: identity.0.into(), expires }, has_scopes, not_before })
     }
 }

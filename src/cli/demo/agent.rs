@@ -4,13 +4,15 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 
 use bytes::Bytes;
-use http::{Method, Request, Response, StatusCode};
+use http::{Method, Response, StatusCode};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use crate::a2a::route::path_of;
 use crate::a2a::{Operation, Version};
+use crate::check::Head;
 use crate::observe::RequestId;
-use crate::proxy::plain::{Pages, page};
+use crate::server::pages::{Pages, page};
 
 const KEPT_TASKS: usize = 100;
 
@@ -43,13 +45,13 @@ pub struct DemoAgent {
 }
 
 impl Pages for DemoAgent {
-    async fn answer(&self, request: Request<Bytes>) -> Response<String> {
+    async fn answer(&self, head: Head, body: Bytes) -> Response<String> {
         let json = |body: Value| page(StatusCode::OK, "application/json", body.to_string());
-        match (request.method(), request.uri().path()) {
+        match (&head.method, path_of(&head.target)) {
             (&Method::GET, "/.well-known/agent-card.json" | "/.well-known/agent.json") => json(self.card()),
             (&Method::GET | &Method::HEAD, "/health") => json(json!({"status": "ok"})),
             (&Method::POST, "/") => {
-                let call: Value = serde_json::from_slice(request.body()).unwrap_or_default();
+                let call: Value = serde_json::from_slice(&body).unwrap_or_default();
                 let method = call["method"].as_str().and_then(Operation::from_json_rpc_method);
                 match method
                     .ok_or((-32601, "Method not found"))

@@ -9,8 +9,7 @@ use std::path::PathBuf;
 use super::{Failure, load, print};
 use crate::config::{Flags, LogLevel, Sources};
 use crate::observe::log;
-use crate::proxy::plain;
-use crate::server::{self, Server};
+use crate::server::{self, Server, pages};
 
 #[derive(clap::Args)]
 pub struct DemoFlags {
@@ -50,7 +49,7 @@ pub fn demo(flags: DemoFlags) -> Result<(), Failure> {
 
     server::runtime(&config).map_err(Failure::Runtime)?.block_on(async {
         let (listener, agent_address) = server::bind(agent_address, "--upstream").map_err(Failure::Runtime)?;
-        tokio::spawn(plain::serve(listener, agent::DemoAgent::new(agent_address)));
+        tokio::spawn(pages::serve(listener, agent::DemoAgent::new(agent_address)));
         sources.flags.upstream = Some(format!("http://{agent_address}"));
         let policy = load(&sources)?;
         let (mut settings, audit_log) = (policy.config.settings.clone(), policy.config.state_dir.join("audit.jsonl"));

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{HeaderValue, Request, Response, header};
 use serde_json::{Value, json};
 
-use crate::proxy::Agent;
+use crate::http::Connector;
 use crate::rewrite::headers::REFUSAL;
 
 const CARD: &str = "/.well-known/agent-card.json";
@@ -39,7 +39,7 @@ async fn ask(address: SocketAddr, path: &str, text: Option<&str>, mark: Header) 
     if let Some((name, value)) = mark {
         request.headers_mut().insert(name, HeaderValue::from_static(value));
     }
-    let server = Agent::new(format!("http://{address}").parse()?);
+    let server = Connector::new(format!("http://{address}").parse()?);
     server.fetch(request).await.map_err(|fault| format!("the demo's request to {address} failed: {}", fault.label()))
 }
 

@@ -8,8 +8,8 @@ use http::{Request, Response, header, request};
 use tokio::time::timeout;
 
 use super::report::quoted;
+use crate::http::Connector;
 use crate::observe::AgentFault;
-use crate::proxy::Agent;
 use crate::rewrite::headers::{REFUSAL, REQUEST_ID};
 use crate::server::bypass::HARMLESS_CALL;
 
@@ -33,7 +33,7 @@ pub fn post(host: &str) -> request::Builder {
     Request::post("/").header(header::HOST, host).header(header::CONTENT_TYPE, "application/json")
 }
 
-pub async fn ask(server: &Agent, request: request::Builder) -> Answer {
+pub async fn ask(server: &Connector, request: request::Builder) -> Answer {
     let body = if request.method_ref() == Some(&http::Method::POST) { HARMLESS_CALL } else { "" };
     let request = request.header(header::USER_AGENT, "a2a-guard-doctor").body(Bytes::from(body));
     let Ok(request) = request else { return Answer(Err(AgentFault::Unreadable)) };

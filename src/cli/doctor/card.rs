@@ -16,7 +16,7 @@ use super::metrics::MetricsPage;
 use super::report::{Check, quoted};
 use crate::a2a::{card, reply};
 use crate::config::Config;
-use crate::proxy::Agent;
+use crate::http::Connector;
 
 /// A request is counted just after it is answered.
 const COUNT_TIME: Duration = Duration::from_secs(3);
@@ -101,13 +101,13 @@ async fn fetch(url: &Url, path: &str, config: &Config) -> Result<Answer, String>
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let found = timeout(LOOKUP_TIME, lookup_host((host, url.port_or_known_default().unwrap_or_default()))).await;
         for address in found.into_iter().flatten().flatten() {
-            let answer = ask(&Agent::to_own_listener(address, config)?, get(url.authority(), path)).await;
+            let answer = ask(&Connector::to_own_listener(address, config)?, get(url.authority(), path)).await;
             if answer.fault().is_none() && is_named(host, config) {
                 return Ok(answer);
             }
         }
     }
-    Ok(ask(&Agent::to_url(url, None)?, get(url.authority(), path)).await)
+    Ok(ask(&Connector::to_url(url, None)?, get(url.authority(), path)).await)
 }
 
 /// A peer checks that the certificate names the host, which knowing the certificate does not show.

@@ -7,8 +7,8 @@ use http::{header, request};
 use super::ask::{Answer, ask, get, post, reachable};
 use super::report::Check;
 use crate::config::{Config, is_loopback};
+use crate::http::Connector;
 use crate::observe::AgentFault;
-use crate::proxy::Agent;
 use crate::refusal::Reason;
 use crate::server::bypass::CARD_PATHS;
 
@@ -17,7 +17,7 @@ const FOREIGN_HOST: &str = "a2a-guard-doctor.invalid";
 
 pub struct Front<'c> {
     config: &'c Config,
-    guard: Agent,
+    guard: Connector,
     host: String,
     /// Where the card was found, or else the last place tried.
     pub card_path: &'static str,
@@ -42,7 +42,7 @@ impl<'c> Front<'c> {
     }
 
     async fn at(address: SocketAddr, config: &'c Config) -> Result<Self, Check> {
-        let guard = Agent::to_own_listener(address, config).map_err(|error| Check::fail(error, "correct [tls]"))?;
+        let guard = Connector::to_own_listener(address, config).map_err(|error| Check::fail(error, "correct [tls]"))?;
         // The Host door knows a listener's own address only if that is loopback.
         let host =
             if is_loopback(address.ip()) { address.to_string() } else { format!("localhost:{}", address.port()) };

@@ -7,8 +7,8 @@ use http::header;
 use super::ask::{Answer, ask, get, reachable};
 use super::report::{Check, quoted};
 use crate::config::{Config, TokenDigest};
+use crate::http::Connector;
 use crate::observe::AgentFault;
-use crate::proxy::Agent;
 
 const TOKEN_MODE: &str = "a2a_guard_token_mode";
 
@@ -20,7 +20,7 @@ async fn ask_for(path: &str, config: &Config) -> Answer {
     if let Some(token) = credentials.secrets.iter().map(|secret| secret.expose()).find(is_its_token) {
         request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
     }
-    ask(&Agent::new(upstream), request).await
+    ask(&Connector::new(upstream), request).await
 }
 
 pub struct MetricsPage(String);

@@ -1,7 +1,7 @@
 //! `a2a-guard doctor`
 
-mod around;
 mod ask;
+mod bypass;
 mod card;
 mod front;
 mod metrics;
@@ -57,7 +57,7 @@ async fn examine(policy: &Policy) -> Report {
         Some(front) => (card::check(front, config).await, metrics::ready(config, page.is_some()).await),
         None => ((no_agent(), no_agent()), no_agent()),
     };
-    let bypass = around::bypass(config, agent.passed()).await;
+    let bypass = bypass::check(config, agent.passed()).await;
     Report(vec![
         ("guard", guard),
         ("certificate", settings::certificate(policy)),
@@ -71,7 +71,7 @@ async fn examine(policy: &Policy) -> Report {
         ("browser_door", browser_door),
         ("token", token),
         ("bypass", bypass),
-        ("agent_address", around::agent_address(config)),
+        ("agent_address", bypass::agent_address(config)),
         ("trust", settings::trust(config)),
         ("observe", settings::observe(config)),
         ("public_url", settings::public_url(config)),

@@ -19,7 +19,7 @@ pub fn trust(config: &Config) -> Check {
     let has_live_token = credentials.grants.values().any(|grant| !grant.is_expired(Timestamp::now()));
     if !credentials.token_mode {
         Check::ok("local programs are trusted")
-    } else if !has_live_token && !config.takes_vouched_callers() {
+    } else if !has_live_token && !config.takes_external_identities() {
         Check::fail(
             "tokens are required, and none is valid now",
             "issue one with `a2a-guard peer add` or `peer rotate`",

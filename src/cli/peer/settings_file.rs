@@ -13,7 +13,7 @@ use crate::cli::Failure;
 
 const BOM: &str = "\u{feff}";
 const ACCESS_LIST: &str = "system.posix_acl_access";
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// `change` gets the text with plain line ends, or `None` if there is no file yet. It is called again
@@ -55,7 +55,7 @@ pub fn edit<T>(path: &Path, change: impl Fn(Option<&str>) -> Result<(String, T),
 /// Unlike `canonicalize`, this follows a link to a file that is yet to be made.
 fn follow_links(path: &Path) -> io::Result<PathBuf> {
     let mut path = std::path::absolute(path)?;
-    for _ in 0..MOST_LINKS {
+    for _ in 0..MAX_LINKS {
         let Ok(link) = fs::read_link(&path) else { break };
         path = directory_of(&path).join(link);
     }

@@ -10,11 +10,11 @@ use crate::observe::RequestId;
 use crate::observe::bucket::{Bucket, Rate};
 use crate::refusal::RuleId;
 
-const MOST_QUEUED: usize = 32_768;
+const MAX_QUEUED: usize = 32_768;
 /// For each reason, so that a flood of one does not hide another.
 const SINGLE_REFUSALS: Rate = Rate { burst: 100, then_every: Duration::from_millis(100) };
 /// Past this, a fold gives up the fields that a caller can vary.
-const MOST_DETAILED_FOLDS: usize = 32;
+const MAX_DETAILED_FOLDS: usize = 32;
 
 #[derive(PartialEq, Eq, Hash)]
 struct Likeness {
@@ -48,11 +48,11 @@ impl Queue {
             return Some(self.fold(topic, record));
         }
         let id = record.request_id;
-        (self.records.len() < MOST_QUEUED).then(|| self.records.push(record)).map(|()| id)
+        (self.records.len() < MAX_QUEUED).then(|| self.records.push(record)).map(|()| id)
     }
 
     fn fold(&mut self, topic: &'static str, mut record: Record) -> RequestId {
-        if self.folds.len() >= MOST_DETAILED_FOLDS && !self.folds.contains_key(&Likeness::of(topic, &record)) {
+        if self.folds.len() >= MAX_DETAILED_FOLDS && !self.folds.contains_key(&Likeness::of(topic, &record)) {
             (record.address, record.peer, record.operation, record.rule) = (None, None, None, None);
         }
         self.folds.entry(Likeness::of(topic, &record)).and_modify(|fold| fold.count += 1).or_insert(record).request_id
@@ -81,7 +81,7 @@ mod tests {
         };
         let ids: Vec<RequestId> = (0..5000).map(|n| queue.push(refusal(n), now).unwrap()).collect();
         let records = queue.take(Vec::new(), true);
-        assert_eq!(records.len(), 100 + MOST_DETAILED_FOLDS + 1);
+        assert_eq!(records.len(), 100 + MAX_DETAILED_FOLDS + 1);
         assert_eq!(records.iter().map(|record| record.count).sum::<u64>(), 5000);
         assert!(ids.iter().all(|id| records.iter().any(|record| record.request_id == *id)));
     }

@@ -21,8 +21,8 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn take(directory: &Path) -> io::Result<Self> {
-        let most_files = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
+        let max_files = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: max_files, maximum: max_files });
         let deadline = Instant::now() + PATIENCE;
         while Instant::now() < deadline {
             let listed = full_files(directory)?;

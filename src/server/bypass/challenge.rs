@@ -11,19 +11,19 @@ use url::Url;
 use crate::a2a::json::Value;
 use crate::a2a::{card, reply};
 use crate::config::{Config, Secret, TokenDigest};
-use crate::proxy::Agent;
+use crate::http::Connector;
 
 pub const CARD_PATHS: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
 /// It asks for a task that does not exist, so it is harmless wherever it arrives.
 pub const HARMLESS_CALL: &str = r#"{"jsonrpc":"2.0","id":1,"method":"GetTask","params":{"id":"a2a-guard-probe"}}"#;
 const HARMLESS_ROUTE: &str = "/tasks/a2a-guard-probe";
 const ANSWER_TIME: Duration = Duration::from_secs(10);
-const MOST_INTERFACES: usize = 4;
+const MAX_INTERFACES: usize = 4;
 
 /// A token that the guard sends to the agent, unless a caller holds one of them too.
 pub fn token_only_the_guard_knows(config: &Config) -> Option<&Secret> {
     let credentials = &config.credentials;
-    let of_peers = credentials.peers.values().flat_map(|peer| &peer.agent_token);
+    let of_peers = credentials.peers.values().flat_map(|peer| &peer.permissions.agent_token);
     let mut tokens = credentials.agent_token.iter().chain(of_peers);
     let is_a_callers = |token: &Secret| credentials.grants.contains_key(&TokenDigest::of(token.expose().as_bytes()));
     if tokens.clone().any(is_a_callers) { None } else { tokens.next() }
@@ -31,7 +31,7 @@ pub fn token_only_the_guard_knows(config: &Config) -> Option<&Secret> {
 
 /// Tries each interface in the card, since an agent may protect one and forget another.
 pub async fn demands_a_token(config: &Config, token: &Secret) -> bool {
-    let Ok(agent) = Agent::to_upstream(config) else { return false };
+    let Ok(agent) = Connector::to_upstream(config) else { return false };
     let ask = async |method: Method, path: &str, token: Option<&Secret>| -> Option<Response<Vec<u8>>> {
         let body = if method == Method::POST { HARMLESS_CALL } else { "" };
         let mut request = Request::builder().method(method).uri(path);
@@ -51,7 +51,7 @@ pub async fn demands_a_token(config: &Config, token: &Secret) -> bool {
     if calls.is_empty() {
         calls.insert((Method::POST, "/".to_owned()));
     }
-    for (method, path) in calls.into_iter().take(MOST_INTERFACES) {
+    for (method, path) in calls.into_iter().take(MAX_INTERFACES) {
         let status = ask(method, &path, None).await.map(|reply| reply.status());
         if !matches!(status, Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)) {
             return false;

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 pub use verdict::Bypass;
 
 use crate::config::{Upstream, is_loopback_host};
-use crate::proxy::Proxy;
+use crate::pipeline::Guard;
 
 /// An agent may log or throttle calls that have no token, so it gets one only at every so many checks.
 const CHECKS_PER_CHALLENGE: u32 = 10;
@@ -29,15 +29,15 @@ pub fn local_port(upstream: &Upstream) -> Option<u16> {
 }
 
 /// Checks at start, at intervals and after each reload. Only a change is logged.
-pub async fn watch(proxy: Arc<Proxy>) {
-    let mut policies = proxy.policy.subscribe();
+pub async fn watch(guard: Arc<Guard>) {
+    let mut policies = guard.policy.subscribe();
     let mut last = Bypass::Unreachable;
     let mut challenges_passed = 0;
     loop {
         let policy = policies.borrow_and_update().clone();
         let verdict = Bypass::judge(&policy.config, challenges_passed % CHECKS_PER_CHALLENGE != 0).await;
-        proxy.observer.metrics.bypass_open.set(matches!(verdict, Bypass::Open { .. }).into());
-        log_change(&proxy, &last, &verdict);
+        guard.observer.metrics.bypass_open.set(matches!(verdict, Bypass::Open { .. }).into());
+        log_change(&guard, &last, &verdict);
         let interval = Duration::from_secs(policy.config.settings.bypass.check_seconds.get().into());
         let was_reloaded = timeout(interval, policies.changed()).await.is_ok();
         challenges_passed = if verdict == Bypass::NeedsToken && !was_reloaded { challenges_passed + 1 } else { 0 };
@@ -45,8 +45,8 @@ pub async fn watch(proxy: Arc<Proxy>) {
     }
 }
 
-fn log_change(proxy: &Proxy, last: &Bypass, verdict: &Bypass) {
-    let log = &proxy.observer.log;
+fn log_change(guard: &Guard, last: &Bypass, verdict: &Bypass) {
+    let log = &guard.observer.log;
     match (last, verdict.clone()) {
         _ if last == verdict => {}
         (_, Bypass::Open { cause, cures }) => {

@@ -22,7 +22,7 @@ use crate::config::store::StoreUrl;
 /// Part of every key. It changes when the name or the content of any key does.
 const FORMAT_VERSION: u32 = 1;
 /// For each meter, as in the embedded store: strangers must not be able to fill the server.
-const MOST_WINDOWS: u32 = 50_000;
+const MAX_WINDOWS: u32 = 50_000;
 
 static WINDOW: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("window.lua")));
 static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("claim.lua")));
@@ -87,7 +87,7 @@ impl Names {
     fn window<'s>(&self, script: &'s Script, table: &str, who: &str, limit: u32, ask: Ask) -> Call<'s> {
         let own = hex::encode(Key::new(b'w', who).0);
         let keys = [&own, "index", "overflow"].map(|name| format!("{}:{table}:{name}", self.0)).into();
-        let arguments = [limit, (ask == Ask::Take).into(), MOST_WINDOWS].map(|number| number.to_string()).into();
+        let arguments = [limit, (ask == Ask::Take).into(), MAX_WINDOWS].map(|number| number.to_string()).into();
         Call { script, keys, arguments }
     }
 }
@@ -104,7 +104,7 @@ impl Store for Shared {
 
     async fn lookup(&self, keys: &[Key]) -> Result<Vec<Option<Arc<str>>>, Unavailable> {
         if keys.is_empty() {
-            return self.link.check().await.map(|()| Vec::new());
+            return Ok(Vec::new());
         }
         let values = self.link.get(keys.iter().map(|&key| self.names.record(key)).collect()).await?;
         Ok(values.into_iter().map(|value| value.map(Arc::from)).collect())
@@ -122,6 +122,10 @@ impl Store for Shared {
     async fn take_turn(&self, key: Key, limit: u32) -> Result<bool, Unavailable> {
         let arguments = vec![self.lifetime_seconds.to_string(), limit.to_string()];
         self.link.run(&Call { script: &TURN, keys: vec![self.names.record(key)], arguments }).await
+    }
+
+    async fn check_room(&self, _: &str) -> Result<(), Unavailable> {
+        self.link.check().await
     }
 
     async fn ping(&self) -> Result<(), Unavailable> {

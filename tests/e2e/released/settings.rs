@@ -85,7 +85,8 @@ fn the_secrets_that_validate_hides_are_in_force() {
         ("erin", "erin", "agent"),
     ] {
         assert_eq!(guard.send(Request::say("hello").by(token)).verdict(), SERVED, "{token}");
-        let seen = agent.last();
+        // The bypass check calls the agent too.
+        let seen = agent.seen().into_iter().rfind(|request| request.text().contains("hello")).unwrap();
         assert_eq!(seen.get("A2A-Guard-Peer"), Some(identity), "{token}");
         assert_eq!(seen.get("Authorization"), Some(&*format!("Bearer {}", token_of(agent_token))), "{token}");
     }

@@ -1,0 +1,111 @@
+//! A request's route and body, read as one operation with its references and its texts.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+
+use super::call::{self, Envelope, References};
+use super::content::{self, Place};
+use super::json::{Document, Index, Value};
+use super::route::{Route, query_of};
+use super::{Dialect, Operation};
+use crate::refusal::Refusal;
+
+pub struct Parsed {
+    pub operation: Operation,
+    pub references: References,
+    pub body: Body,
+}
+
+impl Parsed {
+    /// Fills in `envelope` as far as the call can be read, so that a refusal fits it.
+    pub fn read(
+        route: &Route,
+        target: &str,
+        body: Bytes,
+        max_depth: usize,
+        extra_methods: &[String],
+        envelope: &mut Envelope,
+    ) -> Result<Self, Refusal> {
+        let document = (!body.is_empty()).then(|| call::parse_body(&body, max_depth)).transpose()?;
+        let root = document.as_ref().map(Document::root);
+        let (operation, params) = read_operation(route, root, extra_methods, envelope)?;
+        let references = References::read(operation, envelope.dialect, route.task(), &query_of(target), params)?;
+        let params = params.map(Value::position);
+        let index = document.map(Document::into_index);
+        Ok(Self { operation, references, body: Body { bytes: body, index, params } })
+    }
+}
+
+/// Hermes takes JSON-RPC on any path, so a listed route is no way to send a call unchecked.
+fn is_json_rpc(body: Value<'_>) -> bool {
+    let method = body.get("method").and_then(Value::as_str);
+    body.field("jsonrpc").is_some() || method.is_some_and(|method| Operation::from_json_rpc_method(&method).is_some())
+}
+
+fn read_operation<'d>(
+    route: &Route,
+    body: Option<Value<'d>>,
+    extra_methods: &[String],
+    envelope: &mut Envelope,
+) -> Result<(Operation, Option<Value<'d>>), Refusal> {
+    match (route.operation(), body) {
+        (Some(Operation::Extra), Some(body)) if !is_json_rpc(body) && !body.items().any(is_json_rpc) => {
+            Ok((Operation::Extra, Some(body)))
+        }
+        (Some(Operation::Extra) | None, Some(body)) => {
+            envelope.dialect = Dialect::JSON_RPC;
+            envelope.operation = None;
+            call::read_json_rpc(body, extra_methods, envelope)
+        }
+        (Some(operation), Some(body)) => call::check_rest_body(body).map(|()| (operation, Some(body))),
+        (Some(operation), None) if !operation.sends_message() => Ok((operation, None)),
+        (_, None) => Err(Refusal::invalid_call(-32700, "The body is empty. Send the call as JSON.")),
+    }
+}
+
+/// Reads what a call says. Each method gives a replacement, if one is needed.
+pub trait TextReader {
+    /// An id is shown too, since an agent may put it before its model.
+    fn text(&mut self, text: &str, is_id: bool) -> Option<String>;
+
+    /// The text parts of one message, which an agent takes as one text.
+    fn parts(&mut self, texts: &[Cow<'_, str>]) -> Option<Vec<String>>;
+}
+
+/// A call's body, which shows its texts and hides its JSON.
+pub struct Body {
+    bytes: Bytes,
+    /// `None` if the body is empty, or is only left to be sent.
+    index: Option<Index>,
+    params: Option<usize>,
+}
+
+impl Body {
+    pub fn document(&self) -> Option<Document<'_>> {
+        Some(self.index.as_ref()?.of(&self.bytes))
+    }
+
+    /// Shows `reader` every text. Gives the body with its replacements, if it made any.
+    pub fn read_texts(&self, reader: &mut impl TextReader) -> Option<Self> {
+        let document = self.document()?;
+        let edits = content::walk(document.at(self.params?), &mut Texts(reader));
+        Some(Self { bytes: document.edited(edits)?.into(), index: None, params: None })
+    }
+
+    pub fn into_bytes(self) -> Bytes {
+        self.bytes
+    }
+}
+
+struct Texts<'r, R>(&'r mut R);
+
+impl<R: TextReader> content::Reader for Texts<'_, R> {
+    fn text(&mut self, text: &str, place: Place<'_>) -> Option<String> {
+        self.0.text(text, place == Place::Id)
+    }
+
+    fn parts(&mut self, _: Value<'_>, texts: &[Cow<'_, str>]) -> Option<Vec<String>> {
+        self.0.parts(texts)
+    }
+}

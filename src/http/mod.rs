@@ -1,0 +1,10 @@
+//! HTTP toward callers and toward the agent. This is the only module that knows pingora.
+//!
+//! The rest of the guard sees one request as an `Inbound`, and one reply as an `AgentResponse`.
+
+mod connector;
+mod h1;
+mod io;
+
+pub use connector::Connector;
+pub use h1::{AgentResponse, CallerConnection, Inbound};

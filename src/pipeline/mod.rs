@@ -1,0 +1,55 @@
+//! A request's whole way through the guard.
+//!
+//! Each stage takes what only the stage before it can make. The agent is sent nothing but an
+//! `Admitted`, and the caller nothing but an `Inspected`.
+
+mod agent;
+mod exchange;
+mod guard;
+mod jwks;
+mod ownership;
+mod reply;
+mod request;
+mod task_list;
+
+pub use exchange::Exchange;
+pub use guard::Guard;
+use reply::{Inspected, Inspector, Reply};
+use request::{Entry, admit, authorize, doors, identify, limit, parse, route, screen};
+
+use crate::check::Head;
+use crate::observe::{Served, Stop};
+
+/// Answers one request, and records what became of it.
+pub async fn serve(head: Result<Head, Stop>, mut exchange: Exchange<'_>) {
+    let result = match head {
+        Ok(head) => pass(head, &mut exchange).await,
+        Err(stop) => Err(stop),
+    };
+    exchange.finish(result).await;
+}
+
+async fn pass(head: Head, exchange: &mut Exchange<'_>) -> Result<Served, Stop> {
+    let request = match doors(head, exchange)? {
+        Entry::Request(request) => request,
+        Entry::Preflight(headers) => {
+            exchange.write(Inspected::preflight(&headers)).await?;
+            return Ok(Served::Preflight);
+        }
+    };
+    let request = identify(request, exchange).await?;
+    let request = limit(request, exchange).await?;
+    let request = route(request, exchange).await?;
+    let body = exchange.read_body().await?;
+    let call = parse(request, body, exchange).await?;
+    let call = authorize(call, exchange).await?;
+    let call = screen(call, exchange).await?;
+    let call = admit(call, exchange).await?;
+
+    let mut inspector = Inspector::new(&call, exchange);
+    let mut reply = Reply::to(call, exchange).await?;
+    while let Some(piece) = inspector.next(&mut reply, exchange).await? {
+        exchange.write(piece).await?;
+    }
+    Ok(Served::Forwarded)
+}

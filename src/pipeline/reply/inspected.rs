@@ -1,0 +1,63 @@
+//! The only thing that can be written to a caller. The inspector makes it, and so do the guard's own answers here.
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, StatusCode, header};
+
+use crate::a2a::call::Envelope;
+use crate::observe::Stop;
+use crate::refusal::{Reason, Refusal};
+use crate::rewrite::headers;
+
+pub struct Inspected(pub(super) Piece);
+
+pub enum Piece {
+    /// With no body, the headers' own length stands, as in the answer to a HEAD.
+    Whole {
+        status: StatusCode,
+        headers: HeaderMap,
+        body: Option<Bytes>,
+    },
+    StreamHead {
+        status: StatusCode,
+        headers: HeaderMap,
+    },
+    Events(Vec<u8>),
+    /// The stream is complete after these.
+    LastEvents(Vec<u8>),
+}
+
+impl Inspected {
+    pub fn into_piece(self) -> Piece {
+        self.0
+    }
+
+    pub fn preflight(request: &HeaderMap) -> Self {
+        Self(Piece::Whole { status: StatusCode::NO_CONTENT, headers: headers::preflight(request), body: None })
+    }
+
+    /// The error that the caller must be told, if any, with its status.
+    pub fn error(stop: &Stop, envelope: &Envelope) -> Option<(u16, Self)> {
+        let reply = stop.fault()?.reply(envelope);
+        let mut headers = HeaderMap::with_capacity(10);
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(reply.content_type));
+        headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        if let Some(refusal) = stop.refusal() {
+            describe(refusal, &mut headers);
+        }
+        let status = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        Some((reply.status, Self(Piece::Whole { status, headers, body: Some(reply.body.into()) })))
+    }
+}
+
+fn describe(refusal: &Refusal, headers: &mut HeaderMap) {
+    headers.insert(headers::REFUSAL, HeaderValue::from_static(refusal.reason.label()));
+    if let Some(seconds) = refusal.retry_after {
+        headers.insert(header::RETRY_AFTER, seconds.into());
+    }
+    let challenge = match refusal.reason {
+        Reason::TokenMissing => r#"Bearer realm="a2a-guard""#,
+        Reason::TokenInvalid | Reason::TokenExpired => r#"Bearer realm="a2a-guard", error="invalid_token""#,
+        _ => return,
+    };
+    headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static(challenge));
+}

@@ -1,0 +1,211 @@
+//! Sees everything that the agent says to a caller: whole replies and events alike.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+
+use super::card;
+use super::events::Events;
+use super::inspected::{Inspected, Piece};
+use super::receive::{self, BufferedReply};
+use crate::a2a::Operation;
+use crate::a2a::json::Document;
+use crate::a2a::reply::{self, Payload};
+use crate::a2a::sse::Event;
+use crate::capacity::Charge;
+use crate::http::AgentResponse;
+use crate::observe::{AgentFault, Interruption, Stop};
+use crate::pipeline::exchange::Exchange;
+use crate::pipeline::ownership::Recorder;
+use crate::pipeline::request::{Admitted, Call};
+use crate::pipeline::task_list;
+use crate::rewrite::headers;
+use crate::rewrite::mask::Masker;
+use crate::rewrite::mask_stream::StreamMasker;
+use crate::rewrite::redact::Redactor;
+
+/// What is left of the agent's reply. Only the inspector can look into it.
+pub struct Reply(Rest);
+
+enum Rest {
+    Head(StatusCode, HeaderMap, Option<Bytes>),
+    Whole(BufferedReply),
+    StreamHead(AgentResponse),
+    Events(Box<Events>),
+    /// The stream broke off, and the caller has been given the error event.
+    Failure(Stop),
+    Nothing,
+}
+
+impl Reply {
+    pub async fn to(admitted: Admitted, exchange: &mut Exchange<'_>) -> Result<Self, Interruption> {
+        if admitted.listing().is_some() {
+            return Ok(Self(Rest::Whole(Box::pin(task_list::read(&admitted, exchange)).await?)));
+        }
+        let (call, method) = (admitted.call().clone(), admitted.method());
+        let response = receive::send(admitted, exchange).await?;
+        exchange.memory.release();
+        let status = response.head().status;
+        Ok(Self(if call.operation == Operation::Health && call.caller.is_none() {
+            // A stranger learns only the status.
+            Rest::Head(status, HeaderMap::new(), Some(Bytes::new()))
+        } else if method == Method::HEAD {
+            Rest::Head(status, receive::headers_for_caller(&response, &call, &exchange.policy.config), None)
+        } else if headers::is_event_stream(&response.head().headers) && !call.operation.returns_card() {
+            Rest::StreamHead(response)
+        } else {
+            Rest::Whole(receive::read_whole(response, &call, exchange).await?)
+        }))
+    }
+}
+
+pub struct Inspector {
+    call: Arc<Call>,
+    recorder: Option<Recorder>,
+    /// `None` if this caller sees secrets.
+    redactor: Option<Arc<Redactor>>,
+    masker: Option<Box<StreamMasker>>,
+    /// Events that need no masking, and are ready for the caller.
+    passed: Vec<u8>,
+    charge: Charge,
+}
+
+impl Inspector {
+    pub fn new(admitted: &Admitted, exchange: &Exchange<'_>) -> Self {
+        let (call, policy) = (admitted.call().clone(), exchange.policy);
+        let sees_secrets = call.caller.as_ref().is_some_and(|caller| caller.permissions.sees_secrets);
+        let redacts = policy.config.settings.redaction.enabled && !sees_secrets;
+        Self {
+            recorder: Recorder::new(&call, &policy.config),
+            redactor: redacts.then(|| policy.redactor.clone()),
+            masker: None,
+            passed: Vec::new(),
+            charge: exchange.guard.budget.charge(policy.limits()),
+            call,
+        }
+    }
+
+    /// The next piece that may go to the caller.
+    pub async fn next(&mut self, reply: &mut Reply, exchange: &mut Exchange<'_>) -> Result<Option<Inspected>, Stop> {
+        let piece = match std::mem::replace(&mut reply.0, Rest::Nothing) {
+            Rest::Nothing => return Ok(None),
+            Rest::Failure(stop) => return Err(stop),
+            Rest::Head(status, headers, body) => Piece::Whole { status, headers, body },
+            Rest::Whole(whole) => self.whole(whole, exchange).await?,
+            Rest::StreamHead(response) => {
+                let head = self.stream_head(&response, exchange);
+                reply.0 = Rest::Events(Box::new(Events::new(response, exchange)));
+                head
+            }
+            Rest::Events(mut events) => match Box::pin(self.events(&mut events, exchange)).await {
+                Ok(()) if events.has_ended() => {
+                    events.recycle(exchange).await;
+                    Piece::LastEvents(self.finish_stream(exchange))
+                }
+                Ok(()) => {
+                    reply.0 = Rest::Events(events);
+                    Piece::Events(self.take_ready(exchange))
+                }
+                Err(interruption) => {
+                    let stop = Stop::from(interruption);
+                    let mut last = self.finish_stream(exchange);
+                    let Some(fault) = stop.fault() else { return Err(stop) };
+                    // With an error event and without the last chunk, a broken stream cannot pass for a finished one.
+                    last.extend_from_slice(fault.event(&exchange.outcome.findings.envelope).as_bytes());
+                    reply.0 = Rest::Failure(stop);
+                    Piece::Events(last)
+                }
+            },
+        };
+        Ok(Some(Inspected(piece)))
+    }
+
+    fn reads_content(&self) -> bool {
+        self.recorder.is_some() || self.redactor.is_some()
+    }
+
+    async fn record(&mut self, document: Option<&Document<'_>>, exchange: &Exchange<'_>) -> Result<(), Interruption> {
+        if let Some((recorder, document)) = self.recorder.as_mut().zip(document) {
+            recorder.record(Payload::of(document.root()).ids(), &*exchange.guard.store).await?;
+        }
+        Ok(())
+    }
+
+    async fn whole(&mut self, mut reply: BufferedReply, exchange: &mut Exchange<'_>) -> Result<Piece, Interruption> {
+        let mut masked = None;
+        if self.reads_content() {
+            let document = reply::parse(&reply.body).map_err(|_| AgentFault::Unreadable)?;
+            self.record(document.as_ref(), exchange).await?;
+            if let Some(redactor) = self.redactor.clone() {
+                let mut masker = Masker::new(redactor);
+                masked = match document {
+                    Some(document) => masker.reply(&document),
+                    None => masker.text(&String::from_utf8_lossy(&reply.body)),
+                };
+                exchange.outcome.redactions = masker.tally().clone();
+            }
+        }
+        let was_redacted = masked.map(|masked| reply.replace_body(masked)).is_some();
+        if self.call.operation.returns_card() && reply.status.is_success() {
+            card::rewrite(&mut reply, was_redacted, &self.call, exchange);
+        }
+        self.charge = reply.charge;
+        Ok(Piece::Whole { status: reply.status, headers: reply.headers, body: Some(reply.body.into()) })
+    }
+
+    fn stream_head(&mut self, response: &AgentResponse, exchange: &Exchange<'_>) -> Piece {
+        self.masker = self.redactor.clone().map(|redactor| Box::new(StreamMasker::new(redactor)));
+        let mut headers = receive::headers_for_caller(response, &self.call, &exchange.policy.config);
+        headers::forget_body(&mut headers);
+        // Tells an nginx in front not to gather the events.
+        headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
+        Piece::StreamHead { status: response.head().status, headers }
+    }
+
+    /// Waits for more of the stream, and inspects the events that are whole then.
+    async fn events(&mut self, events: &mut Events, exchange: &mut Exchange<'_>) -> Result<(), Interruption> {
+        self.charge.set(self.held_bytes(events))?;
+        events.read(exchange).await?;
+        self.charge.set(self.held_bytes(events))?;
+        while let Some(block) = events.next_block(exchange.policy.limits().reply_bytes.get() as usize)? {
+            match self.event(&block, exchange).await {
+                // Half an event at the end is a break.
+                Err(Interruption::AgentFailed(_)) if events.has_ended() => return Err(AgentFault::Broken.into()),
+                result => result?,
+            }
+        }
+        Ok(())
+    }
+
+    fn held_bytes(&self, events: &Events) -> usize {
+        events.pending_bytes() + self.masker.as_ref().map_or(0, |masker| masker.held_bytes())
+    }
+
+    async fn event(&mut self, block: &Bytes, exchange: &Exchange<'_>) -> Result<(), Interruption> {
+        if self.reads_content() {
+            let event = Event::read(str::from_utf8(block).map_err(|_| AgentFault::Unreadable)?);
+            let document = reply::parse(event.data.as_bytes()).map_err(|_| AgentFault::Unreadable)?;
+            self.record(document.as_ref(), exchange).await?;
+            if let Some(masker) = &mut self.masker {
+                masker.push(block, &event, document.as_ref());
+                return Ok(());
+            }
+        }
+        self.passed.extend_from_slice(block);
+        Ok(())
+    }
+
+    fn take_ready(&mut self, exchange: &mut Exchange<'_>) -> Vec<u8> {
+        let Some(masker) = &mut self.masker else { return std::mem::take(&mut self.passed) };
+        exchange.outcome.redactions.clone_from(masker.tally());
+        masker.take_ready()
+    }
+
+    fn finish_stream(&mut self, exchange: &mut Exchange<'_>) -> Vec<u8> {
+        if let Some(masker) = &mut self.masker {
+            masker.finish();
+        }
+        self.take_ready(exchange)
+    }
+}

@@ -1,0 +1,86 @@
+//! Sends an admitted call, and reads the agent's reply within the limits.
+
+use http::{HeaderMap, StatusCode, header};
+
+use crate::capacity::Charge;
+use crate::config::Config;
+use crate::http::AgentResponse;
+use crate::observe::{AgentFault, Interruption};
+use crate::pipeline::exchange::Exchange;
+use crate::pipeline::request::{Admitted, Call};
+use crate::refusal::Reason;
+use crate::rewrite::headers;
+
+/// A reply that has been read whole.
+pub struct BufferedReply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+    pub charge: Charge,
+}
+
+impl BufferedReply {
+    pub fn replace_body(&mut self, body: String) {
+        headers::forget_body(&mut self.headers);
+        self.body = body.into_bytes();
+    }
+}
+
+/// Gives the agent's response once its head has come.
+pub async fn send(call: Admitted, exchange: &mut Exchange<'_>) -> Result<AgentResponse, Interruption> {
+    let (guard, config) = (exchange.guard, &exchange.policy.config);
+    let response = exchange.await_agent(guard.agent.send(call, exchange.outcome.id, config)).await?;
+    let head = response.head();
+    if head.status == StatusCode::UNAUTHORIZED && config.credentials.token_mode {
+        guard.observer.log.say("agent_401", |skipped| {
+            let fix =
+                "a caller's token stops at the guard; give the agent its own with agent.token or peers.NAME.agent_token";
+            tracing::warn!(fix, skipped, "the agent answered 401");
+        });
+    }
+    if !headers::is_plain(&head.headers) {
+        return Err(AgentFault::Unreadable.into());
+    }
+    Ok(response)
+}
+
+pub fn headers_for_caller(response: &AgentResponse, call: &Call, config: &Config) -> HeaderMap {
+    let head = response.head();
+    let mut headers = headers::from_agent(&head.headers);
+    // In a loop the agent is this guard, and the caller should learn its reason.
+    if let Some(reason) = head.headers.get(headers::REFUSAL).filter(|reason| *reason == Reason::ProxyLoop.label()) {
+        headers.insert(headers::REFUSAL, reason.clone());
+    }
+    for name in [header::LOCATION, header::CONTENT_LOCATION] {
+        let link = headers.get(&name).and_then(|link| call.links(config).link(link.to_str().ok()?));
+        if let Some(link) = link.and_then(|link| link.try_into().ok()) {
+            headers.insert(name, link);
+        }
+    }
+    headers
+}
+
+pub async fn read_whole(
+    mut response: AgentResponse,
+    call: &Call,
+    exchange: &mut Exchange<'_>,
+) -> Result<BufferedReply, Interruption> {
+    let (guard, limits) = (exchange.guard, exchange.policy.limits());
+    let headers = headers_for_caller(&response, call, &exchange.policy.config);
+    let mut reply = BufferedReply {
+        status: response.head().status,
+        headers,
+        body: Vec::new(),
+        charge: guard.budget.charge(limits),
+    };
+    while !response.is_done() {
+        let Some(chunk) = exchange.await_agent(response.next_chunk()).await? else { break };
+        if reply.body.len() + chunk.len() > limits.reply_bytes.get() as usize {
+            return Err(AgentFault::TooLarge.into());
+        }
+        reply.charge.set(reply.body.len() + chunk.len())?;
+        reply.body.extend_from_slice(chunk);
+    }
+    guard.agent.recycle(response).await;
+    Ok(reply)
+}

@@ -1,0 +1,95 @@
+//! The stages that judge what a call says.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::admitted::{Admitted, Call};
+use super::head::{Request, Routed};
+use crate::a2a::Operation;
+use crate::a2a::request::{Body, Parsed as ParsedBody};
+use crate::check::injection::{self, Screened as Finding};
+use crate::check::{address, webhook};
+use crate::pipeline::exchange::Exchange;
+use crate::pipeline::ownership;
+use crate::refusal::{Reason, Refusal};
+use crate::rewrite::listing::Listing;
+
+/// One unambiguous call.
+pub struct Parsed {
+    call: Call,
+    body: Body,
+    /// Set for a task list that must be filtered.
+    listing: Option<Box<Listing>>,
+}
+
+pub struct Authorized {
+    parsed: Parsed,
+    /// The call names a context that nobody has yet.
+    opens_context: bool,
+}
+
+pub struct Screened(Authorized);
+
+pub async fn parse(Routed(request): Routed, body: Bytes, exchange: &mut Exchange<'_>) -> Result<Parsed, Refusal> {
+    // Counted only now, so that bodies that trickle in cannot take all of an identity's open calls.
+    if let Some(caller) = request.paying_caller() {
+        exchange.open_call(caller.account().into())?;
+    }
+    let config = &exchange.policy.config;
+    let Request { head, route, media_type, caller } = *request;
+    let (depth, methods) = (config.settings.limits.json_depth.get() as usize, &config.settings.routes.methods);
+    let envelope = &mut exchange.outcome.findings.envelope;
+    let ParsedBody { operation, references, body } =
+        ParsedBody::read(&route, &head.target, body, depth, methods, envelope)?;
+    let dialect = envelope.dialect;
+
+    let is_filtered = operation == Operation::ListTasks
+        && config.checks_ownership()
+        && caller.as_ref().is_some_and(|caller| !caller.permissions.sees_all_tasks);
+    let listing = is_filtered.then(|| Listing::of(&head.target, &body, dialect).map(Box::new)).transpose()?;
+    let base_url = address::base_url(&head.headers, exchange.remote, &config.settings);
+    let call = Call { operation, dialect, references, caller, head, media_type, base_url };
+    Ok(Parsed { call, body, listing })
+}
+
+pub async fn authorize(parsed: Parsed, exchange: &mut Exchange<'_>) -> Result<Authorized, Refusal> {
+    let (call, config) = (&parsed.call, &exchange.policy.config);
+    if call.caller.as_ref().is_some_and(|caller| !caller.permissions.allows(call.operation)) {
+        return Err(Reason::OperationNotAllowed.into());
+    }
+    let opens_context = ownership::check(&*exchange.guard.store, call, config).await?;
+    call.references.webhooks.iter().try_for_each(|url| webhook::check(url, config))?;
+    Ok(Authorized { parsed, opens_context })
+}
+
+pub async fn screen(mut call: Authorized, exchange: &mut Exchange<'_>) -> Result<Screened, Refusal> {
+    match injection::screen(&call.parsed.body, exchange.policy) {
+        Finding::Clean => {}
+        Finding::Found(rule) => {
+            exchange.findings().rule = Some(rule.clone());
+            exchange.judge(Err(Refusal::from(Reason::PromptInjection).about(&*rule)))?;
+        }
+        Finding::Masked(rule, body) => {
+            exchange.findings().rule = Some(rule);
+            call.parsed.body = body;
+        }
+    }
+    Ok(Screened(call))
+}
+
+/// The last stage, since it leaves marks: it claims a new context and takes a turn.
+pub async fn admit(Screened(authorized): Screened, exchange: &mut Exchange<'_>) -> Result<Admitted, Refusal> {
+    let (store, config) = (&*exchange.guard.store, &exchange.policy.config);
+    let Parsed { call, body, listing } = authorized.parsed;
+    if authorized.opens_context {
+        ownership::claim_context(store, &call).await?;
+    }
+    if call.operation.sends_message() {
+        ownership::check_room(store, &call, config).await?;
+        let turn = ownership::take_turn(store, &call.references, config).await?;
+        exchange.judge(turn)?;
+    }
+    exchange.hold_connection()?;
+    Ok(Admitted::new(Arc::new(call), body.into_bytes(), listing))
+}

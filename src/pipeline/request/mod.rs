@@ -1,0 +1,9 @@
+//! The stages that a request passes before the agent sees it.
+
+mod admitted;
+mod body;
+mod head;
+
+pub use admitted::{Admitted, Call};
+pub use body::{admit, authorize, parse, screen};
+pub use head::{Entry, doors, identify, limit, route};

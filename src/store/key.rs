@@ -1,0 +1,39 @@
+//! The names of the records.
+
+/// Names a record. It is a digest, so a record's size does not depend on a caller's text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key(pub(super) [u8; 16]);
+
+impl Key {
+    pub fn task_owner(task: &str) -> Self {
+        Self::new(b't', task)
+    }
+
+    pub fn context_owner(context: &str) -> Self {
+        Self::new(b'c', &essence(context))
+    }
+
+    pub fn context_of_task(task: &str) -> Self {
+        Self::new(b'l', task)
+    }
+
+    pub fn turns(context: &str) -> Self {
+        Self::new(b'n', &essence(context))
+    }
+
+    pub(super) fn new(kind: u8, id: &str) -> Self {
+        let mut hash = aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256);
+        hash.update(&[kind]);
+        hash.update(id.as_bytes());
+        let mut key = [0; 16];
+        key.copy_from_slice(&hash.finish().as_ref()[..16]);
+        Self(key)
+    }
+}
+
+/// Hermes ignores most punctuation in a context id, so `X.` would open another peer's `X`. Short ids stay
+/// as they are, since honest ones would meet.
+fn essence(context: &str) -> String {
+    let essence: String = context.chars().filter(char::is_ascii_alphanumeric).collect();
+    if essence.len() >= 16 { essence } else { context.to_owned() }
+}

@@ -47,3 +47,16 @@ def sdk_client(tmp_path_factory):
             return Client(driver(sdk), url, binding, token)
 
         yield connect
+
+
+# This runs before pytest-xdist reads the groups.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In a parallel run, tests that share servers go to one worker, in their order.
+
+    Those are the tests of one file, and of all test_frameworks*.py files together.
+    """
+    for item in items:
+        file = item.path.stem
+        group = "test_frameworks" if file.startswith("test_frameworks") else file
+        item.add_marker(pytest.mark.xdist_group(group))

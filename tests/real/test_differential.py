@@ -91,7 +91,10 @@ def witness(request, tmp_path):
         yield witness
 
 
-def test_the_sdk_reads_what_the_guard_admitted(witness, start_guard):
+@pytest.mark.parametrize(
+    "spellings", [SPELLINGS, pytest.param(10 * SPELLINGS, marks=pytest.mark.wide)]
+)
+def test_the_sdk_reads_what_the_guard_admitted(spellings, witness, start_guard):
     tokens = {peer: new_token() for peer in [*OPERATIONS, "victim"]}
 
     def start(restricted, directory=None):
@@ -115,14 +118,17 @@ def test_the_sdk_reads_what_the_guard_admitted(witness, start_guard):
         if key == "contextId":
             # A context that nobody has goes to the first peer that names it.
             return isinstance(name, str) and holders.setdefault(name, peer) == peer
-        return name == owned[peer].task if key == "taskId" else name.startswith(f"{LISTED_ORIGIN}/")
+        if key == "taskId":
+            return name == owned[peer].task
+        # Case makes no difference to a URL's scheme or host.
+        return name.lower().startswith(f"{LISTED_ORIGIN}/")
 
     def strays(peer, read):
         named = witness.named_in(read)
         return read["operation"] != peer or not all(may_name(peer, *name) for name in named)
 
     random, counts, served, faults = Random(SEED), Counter(), set(), []
-    for _ in range(SPELLINGS):
+    for _ in range(spellings):
         peer = random.choice(list(OPERATIONS))
         call = Speller(random, witness.sdk, owned[peer], foreign).odd(peer)
         refusal, reply = send(guard.address, call, tokens[peer])
@@ -142,10 +148,10 @@ def test_the_sdk_reads_what_the_guard_admitted(witness, start_guard):
             counts["foreign task"] += ("taskId", foreign.task) in named
             counts["other operation"] += any(read["operation"] != peer for read in reads)
 
-    print(f"{witness.sdk}: {SPELLINGS} spellings, {dict(counts)}")
+    print(f"{witness.sdk}: {spellings} spellings, {dict(counts)}")
     assert not faults, "\n".join(faults[:10])
     # The guard does not pass by refusing everything, nor the spellings by being harmless.
     assert served == set(OPERATIONS) - ({"list_tasks"} if witness.sdk == "py03" else set())
-    assert counts["served"] > SPELLINGS / 10
-    assert counts["foreign task"] > SPELLINGS / 50
-    assert counts["other operation"] > SPELLINGS / 200
+    assert counts["served"] > spellings / 10
+    assert counts["foreign task"] > spellings / 50
+    assert counts["other operation"] > spellings / 200

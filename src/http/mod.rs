@@ -2,9 +2,11 @@
 //!
 //! The rest of the guard sees one request as an `Inbound`, and one reply as an `AgentResponse`.
 
+mod client;
 mod connector;
 mod h1;
 mod io;
 
+pub use client::Client;
 pub use connector::Connector;
 pub use h1::{AgentResponse, CallerConnection, Inbound};

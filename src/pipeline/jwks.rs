@@ -12,14 +12,16 @@ use tokio::select;
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
-use url::Position;
 
 use crate::check::{JwtCheck, KeySet, Policy};
 use crate::config::{Config, KeySource, ProviderUrl};
-use crate::http::Connector;
-use crate::observe::{AgentFault, Observer};
+use crate::http::Client;
+use crate::observe::Observer;
 
 const FETCH_TIME: Duration = Duration::from_secs(10);
+const MAX_DOCUMENT_BYTES: usize = 4 << 20;
+/// Kubernetes serves its keys only as the first of these.
+const ACCEPT: &str = "application/jwk-set+json, application/json, */*;q=0.1";
 /// Anyone can send a token with an unknown key id.
 const BETWEEN_DEMANDS: Duration = Duration::from_secs(60);
 const RETRY_WITHOUT_KEYS: Duration = Duration::from_secs(5);
@@ -88,6 +90,7 @@ impl JwksFetcher {
 }
 
 async fn fetch_keys(jwt: &JwtCheck, config: &Config) -> Result<KeySet, String> {
+    let client = || Client::new(config.key_files.provider_ca.as_ref(), FETCH_TIME, MAX_DOCUMENT_BYTES);
     let url = match &jwt.source {
         KeySource::File(path) => {
             let path = path.clone();
@@ -95,22 +98,22 @@ async fn fetch_keys(jwt: &JwtCheck, config: &Config) -> Result<KeySet, String> {
             return spawn_blocking(read).await.map_err(|error| error.to_string())?;
         }
         KeySource::Url(url) => url.clone(),
-        KeySource::Discovery(url) => discover(url, &jwt.settings.issuer.0, config).await?,
+        KeySource::Discovery(url) => discover(url, &jwt.settings.issuer.0, &client()?).await?,
     };
-    KeySet::parse(&get(&url, config).await?).map_err(|error| format!("{url}: {error}"))
+    KeySet::parse(&get(&url, &client()?).await?).map_err(|error| format!("{url}: {error}"))
 }
 
 fn read_keys(path: &Path) -> Result<KeySet, String> {
     Ok(KeySet::parse(&std::fs::read(path).map_err(|error| error.to_string())?)?)
 }
 
-async fn discover(url: &ProviderUrl, issuer: &str, config: &Config) -> Result<ProviderUrl, String> {
+async fn discover(url: &ProviderUrl, issuer: &str, client: &Client) -> Result<ProviderUrl, String> {
     #[derive(Deserialize)]
     struct Configuration {
         issuer: String,
         jwks_uri: ProviderUrl,
     }
-    let found: Configuration = serde_json::from_slice(&get(url, config).await?)
+    let found: Configuration = serde_json::from_slice(&get(url, client).await?)
         .map_err(|_| format!("{url}: this names no issuer and https jwks_uri. Give jwt.jwks_url"))?;
     // https://openid.net/specs/openid-connect-discovery-1_0.html#ProviderConfigurationValidation
     if found.issuer != issuer {
@@ -119,18 +122,11 @@ async fn discover(url: &ProviderUrl, issuer: &str, config: &Config) -> Result<Pr
     Ok(found.jwks_uri)
 }
 
-async fn get(ProviderUrl(url): &ProviderUrl, config: &Config) -> Result<Vec<u8>, String> {
-    let request = Request::get(&url[Position::BeforePath..Position::AfterQuery])
-        .header(header::HOST, url.authority())
-        .header(header::ACCEPT, "application/json")
-        .header(header::USER_AGENT, concat!("a2a-guard/", env!("CARGO_PKG_VERSION")))
-        .body(Bytes::new())
-        .map_err(|error| format!("{url}: {error}"))?;
-    match Connector::to_url(url, config.key_files.provider_ca.as_ref())?.fetch(request).await {
+async fn get(url: &ProviderUrl, client: &Client) -> Result<Bytes, String> {
+    let request = Request::get(url.0.as_str()).header(header::ACCEPT, ACCEPT).body(Bytes::new());
+    match client.send(request.map_err(|error| format!("{url}: {error}"))?).await {
         Ok(response) if response.status().is_success() => Ok(response.into_body()),
         Ok(response) => Err(format!("{url} answered {}", response.status())),
-        Err(AgentFault::Tls(advice)) => Err(format!("{url}: {advice}")),
-        Err(AgentFault::Connect) => Err(format!("{url} is not reachable")),
-        Err(_) => Err(format!("{url} gave a broken answer")),
+        Err(error) => Err(format!("{url}: {error}")),
     }
 }

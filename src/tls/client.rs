@@ -1,4 +1,4 @@
-//! TLS toward the agent, the identity provider and the guard's own listener.
+//! TLS toward the agent, other servers and the guard's own listener.
 
 use std::io;
 use std::sync::Arc;
@@ -7,19 +7,33 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::client::WebPkiServerVerifier;
 use tokio_rustls::rustls::client::danger::{ServerCertVerified, ServerCertVerifier};
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use tokio_rustls::rustls::{self, CertificateError, ClientConfig, RootCertStore};
+use tokio_rustls::rustls::{self, CertificateError, ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 
 use super::{CRYPTO, HTTP_1_1, check_handshake_signatures, pem};
 use crate::config::KeyFile;
 
 /// Trusts the CAs in a file, or else the system's.
 pub fn trusting(ca: Option<&KeyFile>) -> Result<TlsConnector, String> {
+    let verifier = WebPkiServerVerifier::builder_with_provider(roots(ca)?.into(), CRYPTO.clone()).build();
+    connector(verifier.map_err(|_| "the system has no root certificates. Install ca-certificates, or give a ca_file")?)
+}
+
+/// As `trusting`, for a client that may never need TLS: a system with no roots is no error, and trusts nobody.
+pub fn client_config(ca: Option<&KeyFile>) -> Result<ClientConfig, String> {
+    Ok(builder()?.with_root_certificates(roots(ca)?).with_no_client_auth())
+}
+
+fn roots(ca: Option<&KeyFile>) -> Result<RootCertStore, String> {
     let mut roots = ca.map_or(Ok(RootCertStore::empty()), pem::roots)?;
     if ca.is_none() {
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     }
-    let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), CRYPTO.clone()).build();
-    connector(verifier.map_err(|_| "the system has no root certificates. Install ca-certificates, or give a ca_file")?)
+    Ok(roots)
+}
+
+fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, String> {
+    let builder = ClientConfig::builder_with_provider(CRYPTO.clone());
+    builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())
 }
 
 /// Trusts only the first certificate in a file, whatever names it holds.
@@ -28,9 +42,7 @@ pub fn pinning(certificate: &KeyFile) -> Result<TlsConnector, String> {
 }
 
 fn connector(verifier: Arc<dyn ServerCertVerifier>) -> Result<TlsConnector, String> {
-    let builder = ClientConfig::builder_with_provider(CRYPTO.clone()).with_safe_default_protocol_versions();
-    let builder = builder.map_err(|error| error.to_string())?;
-    let mut config = builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
+    let mut config = builder()?.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
     config.alpn_protocols = vec![HTTP_1_1.into()];
     Ok(Arc::new(config).into())
 }

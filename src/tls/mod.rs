@@ -6,7 +6,7 @@ mod pem;
 
 use std::sync::{Arc, LazyLock};
 
-pub use client::{advice, pinning, trusting};
+pub use client::{advice, client_config, pinning, trusting};
 pub use listener::{ListenerTls, client_verifier};
 pub use pem::{expiry, subject_name};
 use tokio_rustls::rustls::crypto::{CryptoProvider, aws_lc_rs};

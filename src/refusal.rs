@@ -70,6 +70,9 @@ reasons! {
     TokenExpired "token_expired" 401 Some(-32050),
         "The token has expired. Get a new one.",
         "the caller needs a new credential; for a named peer, run `peer rotate NAME --expires 90d`";
+    KeysUnavailable "keys_unavailable" 503 Some(-32603),
+        "The guard cannot check this token yet. Keep it, and try again shortly.",
+        "check that the guard can fetch this issuer's keys";
     AuthThrottled "auth_throttled" 429 Some(-32051),
         "Too many wrong tokens came from this address. Wait for Retry-After seconds.",
         "raise limits.wrong_tokens_per_minute, or give peers tokens of 32 characters or more";

@@ -1,5 +1,7 @@
 //! Where things sit in an agent card, in 1.0 and 0.3. One card may hold both.
 
+use std::borrow::Cow;
+
 use super::json::Value;
 
 /// Each version's list of interfaces, and the field that names an interface's binding.
@@ -36,10 +38,18 @@ pub fn is_bearer(scheme: Value<'_>) -> bool {
     http.text_field("scheme").is_some_and(|name| name.eq_ignore_ascii_case("bearer"))
 }
 
-/// An API key outside `Authorization` is the one credential that passes the guard to the agent.
-pub fn passes_the_guard(scheme: Value<'_>) -> bool {
-    let key = scheme
-        .field("apiKeySecurityScheme")
-        .or_else(|| scheme.text_field("type").is_some_and(|kind| kind == "apiKey").then_some(scheme));
-    key.and_then(|key| key.text_field("name")).is_some_and(|name| !name.eq_ignore_ascii_case("authorization"))
+fn api_key(scheme: Value<'_>) -> Option<Value<'_>> {
+    let old = || scheme.text_field("type").is_some_and(|kind| kind == "apiKey").then_some(scheme);
+    scheme.field("apiKeySecurityScheme").or_else(old).filter(|key| key.text_field("name").is_some())
+}
+
+pub fn is_api_key(scheme: Value<'_>) -> bool {
+    api_key(scheme).is_some()
+}
+
+/// The header of an API key, unless that goes in the query or in a cookie.
+pub fn key_header(scheme: Value<'_>) -> Option<Cow<'_, str>> {
+    let key = api_key(scheme)?;
+    let place = key.text_field("location").or_else(|| key.text_field("in"));
+    key.text_field("name").filter(|_| place.is_none_or(|place| place.eq_ignore_ascii_case("header")))
 }

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio_rustls::rustls::pki_types::{CertificateDer, UnixTime};
@@ -26,6 +29,11 @@ pub struct Presented {
 impl Presented {
     pub fn new(chain: Vec<CertificateDer<'static>>) -> Self {
         Self { chain, verified: Mutex::default() }
+    }
+
+    /// As a token that is bound to it names it (RFC 8705).
+    pub(super) fn thumbprint(&self) -> Option<String> {
+        self.chain.first().map(|leaf| BASE64_URL_SAFE_NO_PAD.encode(digest(&SHA256, leaf)))
     }
 
     pub(super) fn verify(&self, ca: &ClientCa, now: Timestamp) -> Result<ExternalIdentity, Refusal> {

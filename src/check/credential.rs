@@ -8,9 +8,9 @@ use http::{HeaderMap, header};
 use jiff::Timestamp;
 
 use super::identity::Proof;
-use super::jwt::Rejection;
+use super::jwt::{Claims, Issuer, Rejection, invalid};
 use super::{Allowance, Caller, Policy, Remote};
-use crate::config::{Config, Holder, TokenDigest};
+use crate::config::{Config, Holder, TokenDigest, TokenHeader};
 use crate::refusal::{Reason, Refusal};
 
 /// A token this long cannot be guessed, so it works while its address is throttled.
@@ -21,6 +21,38 @@ static LOCAL: LazyLock<Arc<str>> = LazyLock::new(|| "local".into());
 pub fn bearer_token(headers: &HeaderMap) -> Option<&[u8]> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.as_bytes().split_at_checked(7)?;
     scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii()).filter(|token| !token.is_empty())
+}
+
+/// A caller's token, from the one header that the settings give it.
+fn token<'h>(headers: &'h HeaderMap, config: &Config) -> Option<&'h [u8]> {
+    let Some(header) = &config.settings.auth.token_header else { return bearer_token(headers) };
+    Some(headers.get(&header.name)?.as_bytes().trim_ascii()).filter(|token| !token.is_empty())
+}
+
+/// Takes the caller's credentials out of the headers that the agent is `sent`, and puts in those that it should get.
+pub fn replace_credentials(sent: &mut HeaderMap, received: &HeaderMap, caller: Option<&Caller>, config: &Config) {
+    let (credentials, agent) = (&config.credentials, &config.settings.agent);
+    let own = caller.map_or(credentials.agent_token.as_ref(), |caller| caller.permissions.agent_token.as_ref());
+    if credentials.token_mode {
+        sent.remove(header::AUTHORIZATION);
+    }
+    // With no tokens at all, a caller may bring the agent's own.
+    let to_agent = agent.token_header.as_ref().filter(|_| credentials.token_mode || own.is_some());
+    for header in config.settings.auth.token_header.iter().chain(to_agent) {
+        let names: Vec<_> = sent.keys().filter(|name| header.is_read_from(name.as_str())).cloned().collect();
+        for name in names {
+            sent.remove(name);
+        }
+    }
+    let mut put = |header: Option<&TokenHeader>, token: Option<&[u8]>| {
+        if let Some((name, value)) = token.and_then(|token| TokenHeader::carrying(header, token)) {
+            sent.insert(name, value);
+        }
+    };
+    put(to_agent, own.map(|token| token.expose().as_bytes()));
+    if agent.forward_token && caller.is_some_and(Caller::has_token) {
+        put(if credentials.sends_two_tokens { None } else { to_agent }, token(received, config));
+    }
 }
 
 /// What must be asked of the count of wrong tokens.
@@ -46,12 +78,10 @@ impl Credential {
             let caller = Caller::new(identity, proof, is_near, config);
             Self::Known { caller, is_expired, is_guessable }
         };
-        let wrong =
-            || Self::WrongToken(Rejection { refusal: Reason::TokenInvalid.into(), lacks_key: false, is_wrong: true });
         if !config.credentials.token_mode {
             return known(LOCAL.clone(), Proof::None, false, false);
         }
-        let Some(token) = bearer_token(headers) else {
+        let Some(token) = token(headers, config) else {
             let Some((presented, ca)) = remote.certificate.as_ref().zip(policy.client_ca.as_ref()) else {
                 return Self::Missing;
             };
@@ -59,8 +89,9 @@ impl Credential {
                 known(external.identity, Proof::Certificate(presented.clone(), now), false, false)
             });
         };
-        if headers.get_all(header::AUTHORIZATION).iter().count() > 1 {
-            return wrong();
+        let name = config.settings.auth.token_header.as_ref().map_or(&header::AUTHORIZATION, |header| &header.name);
+        if headers.get_all(name).iter().count() > 1 {
+            return Self::WrongToken(Refusal::from(Reason::TokenInvalid).into());
         }
         let digest = TokenDigest::of(token);
         if let Some(grant) = config.credentials.grants.get(&digest) {
@@ -70,20 +101,21 @@ impl Credential {
             };
             return known(identity, proof, grant.is_expired(now), token.len() < UNGUESSABLE_LENGTH);
         }
-        let Some(jwt) = &policy.jwt else { return wrong() };
-        jwt.verify(token, digest, now).map_or_else(Self::WrongToken, |claims| {
-            let proof = Proof::Jwt { token: Bytes::copy_from_slice(token), has_scopes: claims.has_scopes };
-            known(claims.external.identity, proof, now >= claims.external.expires, false)
+        let claims = policy.jwt.verify(token, digest, now).and_then(|claims| check_binding(claims, remote));
+        claims.map_or_else(Self::WrongToken, |Claims { external, wildcard, shortfall, .. }| {
+            let proof = Proof::Jwt { token: Bytes::copy_from_slice(token), wildcard, shortfall };
+            known(external.identity, proof, now >= external.expires, false)
         })
     }
 
-    pub fn lacks_key(&self) -> bool {
-        matches!(self, Self::WrongToken(Rejection { lacks_key: true, .. }))
+    /// The issuers whose newer keys might verify it.
+    pub fn lacking_keys(&self) -> &[Arc<Issuer>] {
+        if let Self::WrongToken(rejection) = self { &rejection.lacking_keys } else { &[] }
     }
 
     pub fn throttle(&self) -> Throttle {
         match self {
-            Self::WrongToken(Rejection { is_wrong: true, .. }) => Throttle::Count,
+            Self::WrongToken(rejection) if rejection.is_wrong() => Throttle::Count,
             // Otherwise a right guess would show through the throttle.
             Self::Known { is_guessable: true, .. } => Throttle::Peek,
             Self::Missing | Self::WrongToken(_) | Self::WrongCertificate(_) | Self::Known { .. } => Throttle::Skip,
@@ -97,6 +129,9 @@ impl Credential {
             Self::Missing if !config.credentials.takes_bearer => Err(Refusal::from(Reason::TokenMissing)
                 .saying("A client certificate is required. Ask the operator for one.")
                 .fixed_by("issue the caller a certificate from a CA in tls.client_ca")),
+            Self::Missing if config.settings.auth.token_header.is_some() => Err(Refusal::from(Reason::TokenMissing)
+                .saying("A token is required. Send it, with no 'Bearer', in the header that the agent card names.")
+                .fixed_by("have the caller send its token in the header of auth.token_header")),
             Self::Missing => Err(Reason::TokenMissing.into()),
             Self::WrongToken(Rejection { refusal, .. }) | Self::WrongCertificate(refusal) => Err(refusal),
             Self::Known { caller, is_expired, .. } => {
@@ -108,4 +143,13 @@ impl Credential {
             }
         }
     }
+}
+
+fn check_binding(claims: Claims, remote: &Remote) -> Result<Claims, Rejection> {
+    let presented = || remote.certificate.as_ref()?.thumbprint();
+    if claims.certificate.as_deref().is_none_or(|bound| presented().as_deref() == Some(bound)) {
+        return Ok(claims);
+    }
+    let refusal = invalid("the JWT is bound to a certificate (cnf)", "set tls.client_ca, so that callers can show it");
+    Err(refusal.saying("This token is bound to a client certificate. Connect with that certificate.").into())
 }

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 
 use super::certificate::Presented;
+use super::jwt::Shortfall;
 use super::{Policy, group};
 use crate::config::{Config, Holder, Permissions, TokenDigest};
 use crate::refusal::{Reason, Refusal};
@@ -30,7 +31,8 @@ pub(super) enum Proof {
     SharedToken(TokenDigest, IpAddr),
     Jwt {
         token: Bytes,
-        has_scopes: bool,
+        wildcard: Arc<str>,
+        shortfall: Option<Shortfall>,
     },
     /// With the time at which it was valid.
     Certificate(Arc<Presented>, Timestamp),
@@ -38,11 +40,11 @@ pub(super) enum Proof {
 
 impl Proof {
     /// Stands for all identities of a kind whose names the operator does not choose.
-    fn wildcard(&self) -> Option<&'static str> {
+    fn wildcard(&self) -> Option<&str> {
         match self {
             Self::None | Self::OwnToken(_) => None,
             Self::SharedToken(..) => Some("ip:*"),
-            Self::Jwt { .. } => Some("jwt:*"),
+            Self::Jwt { wildcard, .. } => Some(wildcard),
             Self::Certificate(..) => Some("cert:*"),
         }
     }
@@ -76,7 +78,16 @@ impl Caller {
 
     /// The identity that owns this caller's tasks.
     pub fn owner(&self) -> &Arc<str> {
-        if let Proof::SharedToken(..) = self.proof { &SHARED_OWNER } else { &self.identity }
+        match (&self.permissions.owner, &self.proof) {
+            (Some(owner), _) => owner,
+            (None, Proof::SharedToken(..)) => &SHARED_OWNER,
+            (None, _) => &self.identity,
+        }
+    }
+
+    /// Whether a token, and not a certificate, is what let it in.
+    pub(super) fn has_token(&self) -> bool {
+        matches!(self.proof, Proof::OwnToken(_) | Proof::SharedToken(..) | Proof::Jwt { .. })
     }
 
     /// The identity whose allowance this caller uses.
@@ -88,8 +99,8 @@ impl Caller {
     }
 
     pub(super) fn check_trust(&self, config: &Config) -> Result<(), Refusal> {
-        if let Proof::Jwt { has_scopes: false, .. } = self.proof {
-            return Err(lacks_scope());
+        if let Proof::Jwt { shortfall: Some(shortfall), .. } = self.proof {
+            return Err(shortfall.into());
         }
         let auth = &config.settings.auth;
         let by_list = || match &auth.trusted_peers {
@@ -118,20 +129,22 @@ impl Caller {
             Proof::OwnToken(digest) => check_grant(digest, Holder::Named(self.identity.clone()))?,
             Proof::SharedToken(digest, _) => check_grant(digest, Holder::Shared)?,
             Proof::Jwt { token, .. } => {
-                let claims =
-                    policy.jwt.as_ref().ok_or(Reason::TokenInvalid)?.verify(token, TokenDigest::of(token), now);
-                claims.map_err(|rejection| rejection.refusal)?.has_scopes.then_some(()).ok_or_else(lacks_scope)?;
+                let claims = policy.jwt.verify(token, TokenDigest::of(token), now);
+                let claims = claims.map_err(|rejection| rejection.refusal)?;
+                if claims.external.identity != self.identity {
+                    return Err(Reason::TokenInvalid.into());
+                }
+                claims.shortfall.map_or(Ok(()), Err)?;
             }
             Proof::Certificate(presented, then) => {
                 presented.verify(policy.client_ca.as_ref().ok_or(Reason::TokenInvalid)?, *then)?;
             }
         }
+        if self.proof.permissions(&self.identity, config).owner != self.permissions.owner {
+            return Err(Refusal::from(Reason::PeerNotTrusted)
+                .saying("The operator has changed which tasks this peer shares. Call again.")
+                .fixed_by("none is needed; peers.NAME.owner changed during the call"));
+        }
         self.check_trust(config)
     }
-}
-
-fn lacks_scope() -> Refusal {
-    Refusal::from(Reason::PeerNotTrusted)
-        .saying("The token lacks a required scope. Ask the operator which scopes to request.")
-        .fixed_by("grant the caller the scopes in jwt.required_scopes")
 }

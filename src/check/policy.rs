@@ -16,7 +16,7 @@ pub struct Policy {
     pub config: Config,
     pub redactor: Arc<Redactor>,
     pub tls: Option<ListenerTls>,
-    pub jwt: Option<JwtCheck>,
+    pub jwt: JwtCheck,
     pub(super) client_ca: Option<ClientCa>,
     pub(super) screen: Screen,
 }
@@ -24,8 +24,8 @@ pub struct Policy {
 impl Policy {
     pub fn new(config: Config) -> Result<Self, String> {
         let files = &config.key_files;
-        // These are used later, and a bad one must stop the start.
-        for ca in [&files.agent_ca, &files.provider_ca].into_iter().flatten() {
+        // It is used later, and a bad one must stop the start.
+        if let Some(ca) = &files.agent_ca {
             tls::trusting(Some(ca))?;
         }
         Ok(Self {

@@ -1,7 +1,7 @@
 //! Every token from every source, and whose it is.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use super::file::read_text;
 use super::permissions::Permissions;
 use super::settings::PeerSettings;
 use super::values::Identity;
-use super::{Problem, Secret, Settings, TokenDigest};
+use super::{Jwt, Problem, Secret, Settings, TokenDigest};
 
 const SHORTEST_SAFE_TOKEN: usize = 16;
 
@@ -57,6 +57,8 @@ pub struct Credentials {
     /// For a caller with no entry in `peers`.
     pub default_permissions: Arc<Permissions>,
     pub agent_token: Option<Secret>,
+    /// The agent gets the caller's token beside its own.
+    pub sends_two_tokens: bool,
     pub metrics_token: Option<TokenDigest>,
     /// The tokens known in the clear, which no reply may hold.
     pub secrets: Vec<Secret>,
@@ -104,14 +106,48 @@ impl Credentials {
         let token = all.own_token(&["metrics", "token"], metrics.token.as_ref(), metrics.token_file.as_deref())?;
         all.metrics_token = token.map(|token| TokenDigest::of(token.expose().as_bytes()));
 
-        let mut holders = all.grants.values().map(|grant| &grant.holder);
-        let first = holders.next();
-        // A peer whose token is withdrawn for now is still an owner.
-        all.has_one_owner = !takes_certificates
-            && settings.jwt.is_none()
-            && holders.all(|holder| Some(holder) == first)
-            && all.peers.keys().filter(|peer| peer.is_name()).count() <= usize::from(first != Some(&Holder::Shared));
+        all.has_one_owner = all.count_owners(settings, takes_certificates).is_some_and(|count| count <= 1);
+        all.check_forwarding(settings)?;
         Ok(all)
+    }
+
+    /// `None` if a provider or a CA can add owners.
+    fn count_owners(&self, settings: &Settings, takes_certificates: bool) -> Option<usize> {
+        let has_shared_token = self.grants.values().any(|grant| grant.holder == Holder::Shared);
+        let mut kinds: Vec<String> = settings.issuers().iter().map(Jwt::prefix).collect();
+        kinds.extend(takes_certificates.then(|| Identity::CERTIFICATE.to_owned()));
+        kinds.extend(has_shared_token.then(|| Identity::ADDRESS.to_owned()));
+        let wildcards: Vec<String> = kinds.iter().map(|kind| format!("{kind}*")).collect();
+
+        // A peer whose token is withdrawn for now is still an owner.
+        let entries = self.peers.keys().filter(|peer| peer.kind().is_none_or(|kind| wildcards.contains(&kind)));
+        let owners =
+            entries.map(|peer| peer.0.as_str()).chain(wildcards.iter().map(String::as_str)).map(|identity| match self
+                .peers
+                .get(identity)
+                .and_then(|peer| peer.permissions.owner.as_deref())
+            {
+                Some(owner) => Some(owner),
+                None if identity.starts_with(Identity::ADDRESS) => Some(Identity::ADDRESS),
+                None => Some(identity).filter(|identity| !identity.ends_with(":*")),
+            });
+        owners.collect::<Option<BTreeSet<&str>>>().map(|owners| owners.len())
+    }
+
+    /// Whether the guard has a token of its own for the agent, for any caller.
+    pub fn has_agent_token(&self) -> bool {
+        self.agent_token.is_some() || self.peers.values().any(|peer| peer.permissions.agent_token.is_some())
+    }
+
+    fn check_forwarding(&mut self, settings: &Settings) -> Result<(), Problem> {
+        let agent = &settings.agent;
+        self.sends_two_tokens = agent.forward_token && self.has_agent_token();
+        if self.sends_two_tokens && agent.token_header.as_ref().is_none_or(|header| header.name == "authorization") {
+            let message = "agent.forward_token and the agent's own token both need Authorization. Remove one, or \
+                           name another header for the agent's token in agent.token_header";
+            return Err(Problem::at(&["agent", "forward_token"], message));
+        }
+        Ok(())
     }
 
     fn add_peer(&mut self, identity: &Identity, settings: &PeerSettings) -> Result<(), Problem> {

@@ -32,7 +32,9 @@ impl SettingsFile {
 
     pub(super) fn explain(&self, problem: Problem) -> ConfigError {
         let offset = toml_edit::Document::parse(self.text.as_str()).ok().and_then(|document| {
-            let item = problem.key.iter().try_fold(document.as_item(), |item, key| item.get(key))?;
+            let item = problem.key.iter().try_fold(document.as_item(), |item, key| {
+                item.get(key).or_else(|| item.get(key.parse::<usize>().ok()?))
+            })?;
             item.span().filter(|_| !problem.key.is_empty()).map(|span| span.start)
         });
         match offset {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::file::read_text;
 use super::{Problem, Secret, Settings};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct KeyFile {
     /// The setting and the path, for messages.
     pub name: String,
@@ -18,26 +18,40 @@ pub struct KeyFiles {
     pub key: Option<KeyFile>,
     pub client_ca: Option<KeyFile>,
     pub agent_ca: Option<KeyFile>,
-    pub provider_ca: Option<KeyFile>,
+    /// In the order of the settings' issuers.
+    pub issuers: Vec<IssuerFiles>,
+}
+
+#[derive(Debug)]
+pub struct IssuerFiles {
+    pub ca: Option<KeyFile>,
     pub jwks: Option<KeyFile>,
 }
 
 impl KeyFiles {
     pub(super) fn read(settings: &Settings) -> Result<Self, Problem> {
-        let read = |key: [&str; 2], path: Option<&PathBuf>| {
+        let read = |key: [&str; 2], path: Option<&PathBuf>| -> Result<_, Problem> {
             let Some(path) = path else { return Ok(None) };
             let setting = key.join(".");
             let text = read_text(path).map_err(|error| Problem::at(&key, format!("{setting}: {error}")))?;
             Ok(Some(KeyFile { name: format!("{setting} ({})", path.display()), text: Secret::new(&text) }))
         };
-        let (tls, jwt) = (settings.tls.as_ref(), settings.jwt.as_ref());
+        let issuers = settings.issuers().iter().enumerate().map(|(index, jwt)| {
+            let read = |key, path| {
+                read(["jwt", key], path).map_err(|problem| settings.issuer_problem(index, Some(key), problem.message))
+            };
+            Ok(IssuerFiles {
+                ca: read("ca_file", jwt.ca_file.as_ref())?,
+                jwks: read("jwks_file", jwt.jwks_file.as_ref())?,
+            })
+        });
+        let tls = settings.tls.as_ref();
         Ok(Self {
             certificate: read(["tls", "certificate"], tls.map(|tls| &tls.certificate))?,
             key: read(["tls", "key"], tls.map(|tls| &tls.key))?,
             client_ca: read(["tls", "client_ca"], tls.and_then(|tls| tls.client_ca.as_ref()))?,
             agent_ca: read(["agent", "ca_file"], settings.agent.ca_file.as_ref())?,
-            provider_ca: read(["jwt", "ca_file"], jwt.and_then(|jwt| jwt.ca_file.as_ref()))?,
-            jwks: read(["jwt", "jwks_file"], jwt.and_then(|jwt| jwt.jwks_file.as_ref()))?,
+            issuers: issuers.collect::<Result<_, Problem>>()?,
         })
     }
 }

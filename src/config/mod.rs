@@ -5,6 +5,7 @@ mod credentials;
 mod file;
 mod jwt;
 mod key_files;
+mod one_or_many;
 mod overrides;
 mod permissions;
 pub mod redaction;
@@ -14,6 +15,7 @@ mod secret;
 mod settings;
 pub mod store;
 mod text;
+mod token_header;
 mod values;
 mod warnings;
 
@@ -22,11 +24,12 @@ use std::path::PathBuf;
 pub use addresses::{HostName, Origin, Upstream, is_loopback, is_loopback_host};
 pub use credentials::{Credentials, Holder, Peer};
 pub use jwt::{Jwt, KeySource, ProviderUrl};
-pub use key_files::{KeyFile, KeyFiles};
+pub use key_files::{IssuerFiles, KeyFile, KeyFiles};
 pub use overrides::{Flags, Sources};
 pub use permissions::Permissions;
 pub use secret::Secret;
 pub use settings::{Limits, LogFormat, LogLevel, Settings};
+pub use token_header::TokenHeader;
 pub use values::{Allowed, Expiry, Identity, Observed, TokenDigest};
 
 /// Says where the fault is, what it is and how to mend it. It never quotes a value.
@@ -140,9 +143,7 @@ impl Config {
                 return Err(Problem::at(key, format!("the upstream is the guard's own address, {address}. {fix}")));
             }
         }
-        if let Some(jwt) = &settings.jwt {
-            jwt.key_source().map_err(|message| Problem::at(&["jwt"], message))?;
-        }
+        settings.check_issuers()?;
         if settings.agent.ca_file.is_some() && !settings.upstream.is_tls() {
             let message = "agent.ca_file is set, but the upstream is not https://. Change one of them";
             return Err(Problem::at(&["agent", "ca_file"], message));

@@ -1,5 +1,7 @@
 //! What a caller may do, worked out once from its entry, its kind's entry and the defaults.
 
+use std::sync::Arc;
+
 use super::Secret;
 use super::settings::{PeerSettings, Settings};
 use super::values::Allowed;
@@ -12,6 +14,8 @@ pub struct Permissions {
     pub calls_per_minute: u32,
     /// `None` allows all.
     operations: Option<Vec<Allowed>>,
+    /// Owns its tasks in its place. The prefix `owner:` keeps it apart from every identity.
+    pub owner: Option<Arc<str>>,
     pub sees_all_tasks: bool,
     pub sees_secrets: bool,
     /// What the agent is sent for this caller.
@@ -30,6 +34,7 @@ impl Permissions {
             trusted: own.trusted.or(inherited.trusted),
             calls_per_minute: own.calls_per_minute.map_or(inherited.calls_per_minute, Into::into),
             operations: own.operations.clone().or_else(|| inherited.operations.clone()),
+            owner: own.owner.as_ref().map(|name| format!("owner:{name}").into()).or_else(|| inherited.owner.clone()),
             sees_all_tasks: own.sees_all_tasks,
             sees_secrets: own.sees_secrets,
             agent_token: own_agent_token.or_else(|| inherited.agent_token.clone()),

@@ -12,10 +12,12 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::Secret;
 use super::addresses::{Address, ExtraRoute, HostName, Listen, Network, Origin, PublicUrl, Upstream};
 use super::jwt::Jwt;
+use super::one_or_many::OneOrMany;
 use super::redaction::Redaction;
 use super::screening::Screening;
 use super::store::StoreSettings;
-use super::values::{Allowed, Expiry, Identity, Observed, TokenDigest};
+use super::token_header::TokenHeader;
+use super::values::{Allowed, Expiry, Identity, Label, Observed, TokenDigest};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -59,7 +61,7 @@ table!(Settings {
     /// Even an empty table means token mode.
     peers: Option<BTreeMap<Identity, PeerSettings>> = None,
     tls: Option<Tls> = None,
-    jwt: Option<Jwt> = None,
+    jwt: Option<OneOrMany<Jwt>> = None,
     agent: Agent = Agent::default(),
     limits: Limits = Limits::default(),
     routes: Routes = Routes::default(),
@@ -88,6 +90,7 @@ table!(Auth {
     /// An empty list trusts nobody. No list trusts every valid token on loopback.
     trusted_peers: Option<BTreeSet<Identity>> = None,
     allow_all_users: bool = false,
+    token_header: Option<TokenHeader> = None,
 });
 
 table!(PeerSettings {
@@ -100,6 +103,7 @@ table!(PeerSettings {
     trusted: Option<bool> = None,
     calls_per_minute: Option<NonZeroU32> = None,
     operations: Option<Vec<Allowed>> = None,
+    owner: Option<Label> = None,
     sees_all_tasks: bool = false,
     sees_secrets: bool = false,
     agent_token: Option<Secret> = None,
@@ -125,6 +129,8 @@ table!(Agent {
     ca_file: Option<PathBuf> = None,
     token: Option<Secret> = None,
     token_file: Option<PathBuf> = None,
+    token_header: Option<TokenHeader> = None,
+    forward_token: bool = false,
     timeout_seconds: NonZeroU32 = count(330),
 });
 
@@ -223,7 +229,8 @@ impl Settings {
             &mut self.metrics.token_file,
         ];
         let of_peers = peers.flat_map(|peer| [&mut peer.token_file, &mut peer.agent_token_file]);
-        let of_jwt = self.jwt.iter_mut().flat_map(|jwt| [&mut jwt.jwks_file, &mut jwt.ca_file]);
+        let issuers = self.jwt.as_deref_mut().unwrap_or_default();
+        let of_jwt = issuers.iter_mut().flat_map(|jwt| [&mut jwt.jwks_file, &mut jwt.ca_file]);
         let of_tls = self
             .tls
             .iter_mut()

@@ -11,7 +11,7 @@ use super::text::as_text;
 use crate::a2a::Operation;
 use crate::refusal::Reason;
 
-as_text!(TokenDigest, Observed, Allowed, Identity);
+as_text!(TokenDigest, Observed, Allowed, Identity, Label);
 
 /// A token's SHA-256. Digests are compared in constant time.
 #[derive(Clone, Copy, Eq)]
@@ -110,7 +110,30 @@ impl fmt::Display for Allowed {
     }
 }
 
-/// A peer's name, `ip:<address>`, `jwt:<claim>` or `cert:<name>`; `*` stands for a whole kind. A name has no colon, so it cannot pass for another kind.
+/// The operator's name for an issuer or an owner.
+#[derive(Clone, Debug)]
+pub struct Label(pub String);
+
+impl FromStr for Label {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        is_name(text).then(|| Self(text.to_owned())).ok_or("write 1 to 64 letters, digits or . _ - @ +")
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+fn is_name(text: &str) -> bool {
+    (1..=64).contains(&text.len()) && text.chars().all(|letter| letter.is_alphanumeric() || "._-@+".contains(letter))
+}
+
+/// A peer's name, `ip:<address>`, `jwt:<claim>`, `jwt.<issuer>:<claim>` or `cert:<name>`; `*` stands for a whole kind.
+/// A name has no colon, so it cannot pass for another kind.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Identity(pub String);
 
@@ -133,6 +156,12 @@ impl Identity {
         self.0.split_once(':').map(|(kind, _)| format!("{kind}:*"))
     }
 
+    /// `jwt:` or `jwt.<issuer>:`, if it is from a provider.
+    pub fn jwt_prefix(text: &str) -> Option<&str> {
+        let (kind, _) = text.split_once(':')?;
+        (kind == "jwt" || kind.strip_prefix("jwt.").is_some_and(is_name)).then(|| &text[..=kind.len()])
+    }
+
     pub fn is_name(&self) -> bool {
         !self.0.contains(':')
     }
@@ -148,21 +177,18 @@ impl FromStr for Identity {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if matches!(text.strip_suffix('*'), Some(Self::ADDRESS | Self::JWT | Self::CERTIFICATE)) {
+        let external = Self::jwt_prefix(text).or(text.starts_with(Self::CERTIFICATE).then_some(Self::CERTIFICATE));
+        if text.strip_suffix('*') == Some(external.unwrap_or(Self::ADDRESS)) {
             return Ok(Self(text.to_owned()));
         }
-        for kind in [Self::JWT, Self::CERTIFICATE] {
-            if let Some(name) = text.strip_prefix(kind) {
-                return Self::external(kind, name.trim()).ok_or("write a name, or *, after jwt: or cert:");
-            }
+        if let Some(kind) = external {
+            return Self::external(kind, text[kind.len()..].trim()).ok_or("write a name, or *, after jwt: or cert:");
         }
         if let Some(address) = text.strip_prefix(Self::ADDRESS) {
             let address = parse_ip(address).ok_or("write one IP address after ip:")?;
             return Ok(Self(format!("ip:{}", address.to_canonical())));
         }
-        let is_name = (1..=64).contains(&text.len())
-            && text.chars().all(|letter| letter.is_alphanumeric() || "._-@+".contains(letter));
-        is_name.then(|| Self(text.to_owned())).ok_or("a peer's name has 1 to 64 letters, digits or . _ - @ +")
+        is_name(text).then(|| Self(text.to_owned())).ok_or("a peer's name has 1 to 64 letters, digits or . _ - @ +")
     }
 }
 

@@ -33,6 +33,13 @@ impl Config {
         if !credentials.token_mode && settings.auth.trusted_peers.is_some() {
             warnings.push("the trusted list plays no part without tokens. Set A2A_PEER_TOKENS".to_owned());
         }
+        if !credentials.token_mode && settings.auth.token_header.is_some() {
+            warnings.push("auth.token_header plays no part without tokens. Set A2A_PEER_TOKENS".to_owned());
+        }
+        let named = credentials.peers.keys().chain(settings.auth.trusted_peers.iter().flatten());
+        for peer in named.filter(|peer| Identity::jwt_prefix(&peer.0).is_some_and(|prefix| !self.has_issuer(prefix))) {
+            warnings.push(format!("no [[jwt]] entry gives the identity {peer}. Check the name before the colon"));
+        }
         if self.takes_tokens_in_the_clear() {
             warnings.push(
                 "tokens cross the network in plain text. Set up [tls], or list the proxy that ends TLS in trusted_proxies"
@@ -64,6 +71,10 @@ impl Config {
         self.settings.jwt.is_some() || self.key_files.client_ca.is_some()
     }
 
+    fn has_issuer(&self, prefix: &str) -> bool {
+        self.settings.issuers().iter().any(|jwt| jwt.prefix() == prefix)
+    }
+
     fn takes_tokens_in_the_clear(&self) -> bool {
         let settings = &self.settings;
         let is_wide = settings.listen.iter().any(|address| !is_loopback(address.ip()));
@@ -72,8 +83,7 @@ impl Config {
 
     fn sends_tokens_in_the_clear(&self) -> bool {
         let (upstream, credentials) = (&self.settings.upstream, &self.credentials);
-        let has_token = credentials.agent_token.is_some()
-            || credentials.peers.values().any(|peer| peer.permissions.agent_token.is_some());
+        let has_token = credentials.has_agent_token() || self.settings.agent.forward_token;
         has_token && matches!(upstream, Upstream::Tcp(_)) && !upstream.is_tls() && upstream.loopback_address().is_none()
     }
 
@@ -95,8 +105,8 @@ impl Config {
             Some(list) => list.iter().any(|peer| {
                 if peer.0.starts_with(Identity::ADDRESS) {
                     has_shared_token
-                } else if peer.0.starts_with(Identity::JWT) {
-                    self.settings.jwt.is_some()
+                } else if let Some(prefix) = Identity::jwt_prefix(&peer.0) {
+                    self.has_issuer(prefix)
                 } else if peer.0.starts_with(Identity::CERTIFICATE) {
                     self.key_files.client_ca.is_some()
                 } else {

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::agent::Agent;
-use super::jwks::JwksFetcher;
+use super::jwks::JwksFetchers;
 use crate::capacity::{Budget, OpenCalls};
 use crate::check::Policy;
 use crate::observe::Observer;
@@ -19,7 +19,7 @@ pub struct Guard {
     pub store: Box<dyn Store>,
     pub observer: Observer,
     pub agent: Agent,
-    pub jwks: JwksFetcher,
+    pub jwks: JwksFetchers,
     pub budget: Budget,
     /// Cancelled once no more requests are taken.
     pub draining: CancellationToken,
@@ -33,7 +33,7 @@ impl Guard {
     pub fn new(policy: Policy, store: Box<dyn Store>, observer: Observer) -> Result<Self, String> {
         Ok(Self {
             agent: Agent::new(&policy.config)?,
-            jwks: JwksFetcher::new(),
+            jwks: JwksFetchers::new(&policy),
             budget: Budget::new(observer.metrics.buffered_bytes.clone()),
             policy: watch::Sender::new(Arc::new(policy)),
             store,

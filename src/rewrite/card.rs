@@ -1,5 +1,6 @@
 //! Makes the agent's card lead to the guard, and say what the guard requires.
 
+pub use super::card_scopes::ScopeShape;
 use super::card_security;
 use super::links::Links;
 use crate::a2a::card::{self, INTERFACE_LISTS};
@@ -18,10 +19,28 @@ pub struct CardOptions {
     pub was_redacted: bool,
     /// It answers `GET /v1/card`, which some clients read as ProtoJSON and others as 0.3's JSON.
     pub is_old_rest: bool,
+    pub scopes: ScopeShape,
 }
 
 /// `None` if the card can pass as it is.
-pub fn rewrite(reply: &[u8], options: CardOptions, mut links: Links, config: &Config) -> Option<Rewritten> {
+pub fn rewrite(reply: &[u8], options: CardOptions, links: Links, config: &Config) -> Option<Rewritten> {
+    let Some(card) = lead_to_the_guard(reply, options, links, config) else {
+        return respell_scopes(reply, options.scopes);
+    };
+    let text = respell_scopes(card.text.as_bytes(), options.scopes).map_or(card.text, |respelt| respelt.text);
+    Some(Rewritten { text, ..card })
+}
+
+fn respell_scopes(reply: &[u8], shape: ScopeShape) -> Option<Rewritten> {
+    let document = reply::parse(reply).ok()??;
+    let text = document.edited(shape.impose(card_in(&document)?))?;
+    let document = reply::parse(text.as_bytes()).ok()??;
+    let card = card_in(&document)?;
+    // Only Go is sure to fail on the other shape, so only there is a signature worth less than the change.
+    unsigned(&document, card, Members::of(Some(card))).filter(|card| !card.lost_signatures || shape == ScopeShape::List)
+}
+
+fn lead_to_the_guard(reply: &[u8], options: CardOptions, mut links: Links, config: &Config) -> Option<Rewritten> {
     let document = reply::parse(reply).ok()??;
     let relinked = document.edited(relink(card_in(&document)?, &mut links));
 
@@ -38,6 +57,10 @@ pub fn rewrite(reply: &[u8], options: CardOptions, mut links: Links, config: &Co
     if !(options.was_redacted || relinked.is_some() || members.changed()) {
         return None;
     }
+    unsigned(&document, card, members)
+}
+
+fn unsigned(document: &Document<'_>, card: Value<'_>, mut members: Members) -> Option<Rewritten> {
     let lost_signatures = card.field("signatures").is_some_and(|list| list.items().next().is_some());
     members.remove("signatures");
     let mut edits = Edits::default();

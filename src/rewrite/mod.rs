@@ -1,6 +1,7 @@
 //! What the guard changes on the way: headers, the card, task lists and secrets. No I/O.
 
 pub mod card;
+mod card_scopes;
 mod card_security;
 pub mod headers;
 pub mod links;

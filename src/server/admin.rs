@@ -64,7 +64,7 @@ impl AdminPages {
             Some("the guard is stopping")
         } else if guard.store.ping().await.is_err() {
             Some("the store does not answer")
-        } else if guard.current_policy().jwt.as_ref().is_some_and(|jwt| jwt.keys().is_none()) {
+        } else if !guard.current_policy().jwt.has_all_keys() {
             Some("the identity provider's keys have not been fetched")
         } else if !guard.agent.is_reachable().await {
             Some("the agent is not reachable")

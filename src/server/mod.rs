@@ -163,5 +163,5 @@ async fn release_idle_resources(guard: Arc<Guard>) {
 }
 
 async fn keep_keys_fresh(guard: Arc<Guard>) {
-    guard.jwks.keep_fresh(guard.policy.subscribe(), &guard.observer).await;
+    guard.jwks.keep_fresh(&guard).await;
 }

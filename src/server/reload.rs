@@ -24,12 +24,7 @@ fn reload(sources: &Sources, guard: &Guard) {
         Ok(policy) => Arc::new(policy),
         Err(error) => return tracing::error!(error, effect = "the old settings stay", "reload failed"),
     };
-    // The provider may be down just now.
-    if let Some((new, old)) = policy.jwt.as_ref().zip(running.jwt.as_ref())
-        && let Some(keys) = old.keys().filter(|_| new.source == old.source && new.keys().is_none())
-    {
-        new.set_keys(keys);
-    }
+    policy.jwt.inherit_keys(&running.jwt);
     metrics.describe(&policy);
     guard.policy.send_replace(policy.clone());
     policy.warnings(jiff::Timestamp::now()).iter().for_each(|warning| tracing::warn!("{warning}"));

@@ -91,6 +91,60 @@ fn with_tokens_the_card_requires_a_bearer_in_its_own_version() {
 }
 
 #[test]
+fn go_gets_scopes_as_a_list_and_others_as_an_object() {
+    let declaring = |own: Value, of_skill: Value| {
+        json!({
+            "supportedInterfaces": [],
+            "securitySchemes": {"mine": {"httpAuthSecurityScheme": {"scheme": "bearer"}}},
+            "securityRequirements": [{"schemes": {"mine": own}}],
+            "skills": [{"securityRequirements": [{"schemes": {"mine": of_skill}}]}],
+        })
+    };
+    let (lists, objects) =
+        (declaring(json!([]), json!(["read"])), declaring(json!({"list": []}), json!({"list": ["read"]})));
+    let terse = declaring(json!({}), json!({"list": ["read"]}));
+    let added = |scopes: Value| {
+        json!({
+            "supportedInterfaces": [],
+            "securitySchemes": {"bearerAuth": {"httpAuthSecurityScheme": {"scheme": "bearer"}}},
+            "securityRequirements": [{"schemes": {"bearerAuth": scopes}}],
+        })
+    };
+    for (name, card, for_go, for_others) in [
+        ("the guard's own", json!({"supportedInterfaces": []}), added(json!([])), added(json!({"list": []}))),
+        ("as specified", objects.clone(), lists.clone(), objects.clone()),
+        ("with an empty list left out", terse.clone(), lists.clone(), terse),
+        ("from a Go agent", lists.clone(), lists, objects),
+    ] {
+        let agent = Agent::answering(move |request| match request.body.is_empty() {
+            true => Response::ok(&card),
+            false => Response::to(request, card.clone()),
+        });
+        let guard = Setup::before(&agent).peers(&["alice"]).start();
+        for (client, want) in [("Go-http-client/1.1", for_go), ("node", for_others)] {
+            let public = guard.send(Request::card().header("User-Agent", client));
+            let extended =
+                guard.send(Request::rpc("GetExtendedAgentCard", json!({})).by("alice").header("User-Agent", client));
+            assert_eq!((&public.json(), &extended.json()["result"]), (&want, &want), "{name}, to {client}");
+            assert!(public.get_all("Vary").contains(&"User-Agent") && extended.get_all("Vary").contains(&"User-Agent"));
+        }
+    }
+}
+
+#[test]
+fn a_signed_card_changes_its_scopes_only_for_go() {
+    for (scopes, client, is_kept) in
+        [(json!([]), "node", true), (json!([]), "Go-http-client/2.0", true), (json!({}), "Go-http-client/2.0", false)]
+    {
+        let card = json!({"securityRequirements": [{"schemes": {"mine": scopes}}], "signatures": [{"signature": "s"}]});
+        let agent = Agent::answering(move |_| Response::ok(&card));
+        let served = Setup::before(&agent).start().send(Request::card().header("User-Agent", client)).json();
+        assert_eq!(served.get("signatures").is_some(), is_kept, "{scopes} to {client}");
+        assert_eq!(served["securityRequirements"][0]["schemes"]["mine"], json!([]));
+    }
+}
+
+#[test]
 fn signatures_last_exactly_as_long_as_the_bytes() {
     const SIGNED: &str = r#"{ "url" : "http:\/\/localhost:7/", "n": 1.0, "signatures": [{"signature": "s"}] }"#;
     let agent = Agent::answering(|_| Response::ok(SIGNED).header("ETag", "\"agent\""));

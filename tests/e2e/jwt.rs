@@ -1,17 +1,20 @@
 //! Tokens from an identity provider. They are signed here, without the library that the guard reads them with.
 
+mod issuers;
+mod providers;
+
 use std::sync::Arc;
 
 use aws_lc_rs::hmac;
 use aws_lc_rs::rand::SystemRandom;
-use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, KeyPair};
+use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as ES256, EcdsaKeyPair, Ed25519KeyPair, KeyPair};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
 
 use crate::harness::*;
 use crate::reload::{agent_with_endless_streams, assert_cut_off, assert_flowing};
-use crate::tls::Authority;
+use crate::tls::{Authority, TAKES_CERTIFICATES};
 
 const ISSUER: &str = "https://login.example";
 const FROM_FILE: &str = "[jwt]\nissuer = 'https://login.example'\naudience = 'agent'\njwks_file = 'keys.json'\n";
@@ -95,6 +98,9 @@ fn only_a_token_that_the_provider_signed_for_this_agent_passes() {
         ("no audience", key.token(json!({"aud": null})), invalid),
         ("another issuer", key.token(json!({"iss": "https://login.example.test"})), invalid),
         ("no issuer", key.token(json!({"iss": null})), invalid),
+        ("no issuer, and a subject under it", key.token(json!({"iss": null, "sub": format!("{ISSUER}/a")})), invalid),
+        ("bound to a key", key.token(json!({"cnf": {"jkt": "thumbprint"}})), invalid),
+        ("bound to a certificate", key.token(json!({"cnf": {"x5t#S256": "thumbprint"}})), invalid),
         ("no subject", key.token(json!({"sub": null})), invalid),
         ("a line break in the subject", key.token(json!({"sub": "alice\r\nX: y"})), invalid),
         ("the wildcard as the subject", key.token(json!({"sub": "*"})), invalid),
@@ -111,6 +117,57 @@ fn only_a_token_that_the_provider_signed_for_this_agent_passes() {
         assert!(!guard.log().contains(&token), "{name}");
     }
     assert_eq!((agent.last().get("A2A-Guard-Peer"), agent.last().get("Authorization")), (Some("jwt:alice"), None));
+}
+
+#[test]
+fn an_ed25519_key_goes_by_either_name() {
+    let (agent, pair) = (Agent::start(), Ed25519KeyPair::generate().unwrap());
+    let key = |name| json!({"kty": "OKP", "crv": "Ed25519", "kid": name, "alg": name, "x": encode(pair.public_key())});
+    let keys = json!({"keys": [key("EdDSA"), key("Ed25519")]}).to_string();
+    let guard = Setup::before(&agent).file("keys.json", keys).toml(FROM_FILE).start();
+    for (id, algorithm, want) in [
+        ("EdDSA", "EdDSA", 200),
+        ("EdDSA", "Ed25519", 200),
+        ("Ed25519", "EdDSA", 200),
+        ("Ed25519", "Ed25519", 200),
+        ("Ed25519", "Ed448", 401),
+        ("Ed25519", "ES256", 401),
+    ] {
+        let header = json!({"alg": algorithm, "kid": id});
+        let token = signed(header, claims(json!({})), |message| pair.sign(message).as_ref().into());
+        assert_eq!(guard.send(Request::say("hi").token(&token)).status, want, "{algorithm} under the key {id}");
+    }
+}
+
+#[test]
+fn a_token_that_is_bound_to_a_certificate_passes_only_with_it() {
+    let (agent, key, ca) = (Agent::start(), Key::new("one"), Authority::new());
+    let setup = with_key_file(&agent, &key, TAKES_CERTIFICATES).file("clients.pem", ca.pem());
+    ca.issue(&["localhost"]).install(&setup);
+    let (guard, own, other) = (setup.start(), ca.issue(&["bot.example"]), ca.issue(&["bot.example"]));
+    let thumbprint = encode(hex::decode(sha256(&own.parts().0[0])).unwrap());
+    for (name, binding, leaf, want) in [
+        ("its certificate", json!({"x5t#S256": thumbprint}), Some(&own), 200),
+        ("another with the same name", json!({"x5t#S256": thumbprint}), Some(&other), 401),
+        ("none", json!({"x5t#S256": thumbprint}), None, 401),
+        ("a key as well", json!({"x5t#S256": thumbprint, "jkt": "key"}), Some(&own), 401),
+    ] {
+        let request = Request::say("hi").token(&key.token(json!({"cnf": binding})));
+        // The second answer comes from the remembered signature.
+        for _ in 0..2 {
+            assert_eq!(ca.dial(guard.address, leaf).send(&request).status, want, "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_checked_jwt_can_be_passed_on() {
+    let (agent, key) = (Agent::start(), Key::new("one"));
+    let guard = with_key_file(&agent, &key, "[auth]\ntoken_header = 'X-Token'\n[agent]\nforward_token = true").start();
+    let token = key.token(json!({}));
+    guard.send(Request::say("hi").header("X-Token", &token)).assert_served();
+    assert_eq!(agent.last().get("Authorization"), Some(&*format!("Bearer {token}")));
+    assert_eq!(agent.last().get("X-Token"), None);
 }
 
 #[test]
@@ -186,6 +243,10 @@ impl Provider {
                 ("/.well-known/openid-configuration", _) => {
                     Response::ok(json!({"issuer": issuer, "jwks_uri": format!("{issuer}/keys?v=1")}))
                 }
+                // As Kubernetes does.
+                _ if !request.get("Accept").unwrap().contains("application/jwk-set+json") => {
+                    Response::new(406, "text/plain", "")
+                }
                 ("/keys?v=1", Some(keys)) => Response::ok(keys),
                 _ => Response::new(503, "text/plain", "down"),
             })
@@ -235,8 +296,11 @@ fn an_outage_keeps_the_keys_and_the_guard_recovers() {
     let readiness = || Wire::to(guard.metrics_address).send(&Request::fetch("/readyz")).status;
     // More than the limit on wrong tokens, which these are not.
     for _ in 0..12 {
-        assert_eq!((provider.call(&guard, &key), readiness()), (401, 503));
+        assert_eq!((provider.call(&guard, &key), readiness()), (503, 503));
     }
+    let early = guard.send(Request::say("hi").token(&key.token(json!({"iss": provider.server.url}))));
+    early.assert_refused(503, "keys_unavailable");
+    assert_eq!((early.get("Retry-After"), early.get("WWW-Authenticate")), (Some("5"), None));
     guard.wait_for_log("answered 503");
 
     *provider.keys.lock() = Some(jwks(&[&key]));
@@ -258,6 +322,10 @@ fn settings_that_cannot_be_safe_are_errors() {
         ("issuer = 'https://login.example'\naudience = ' '", "guard.toml:3"),
         ("issuer = 'http://login.example'\naudience = 'a'", "jwt.jwks_url"),
         ("issuer = 'i'\naudience = 'a'\njwks_url = 'http://login.example/keys'", "https"),
+        ("issuer = 'https://login.example'\naudience = []", "guard.toml:3: audience: the list is empty"),
+        ("issuer = 'i'\naudience = 'a'\nrequired_claims.roles = []", "give each claim a value"),
+        ("issuer = 'i'\naudience = 'a'\nname = 'a:b'", "guard.toml:4: name: write 1 to 64 letters"),
+        ("issuer = 'i'\naudience = 'a'\naudience_clam = 'b'", "Did you mean `audience_claim`?"),
         ("issuer = 'i'\naudience = 'a'\njwks_file = 'missing.json'", "missing.json"),
         ("issuer = 'i'\naudience = 'a'\njwks_file = 'secret.json'", "no key can be used"),
     ] {

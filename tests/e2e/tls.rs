@@ -19,7 +19,7 @@ fn crypto() -> Arc<tokio_rustls::rustls::crypto::CryptoProvider> {
 use crate::reload::{agent_with_endless_streams, assert_cut_off, assert_flowing};
 
 const SERVES_TLS: &str = "[tls]\ncertificate = 'guard.pem'\nkey = 'guard.key'\n";
-const TAKES_CERTIFICATES: &str = "[tls]\ncertificate = 'guard.pem'\nkey = 'guard.key'\nclient_ca = 'clients.pem'\n";
+pub const TAKES_CERTIFICATES: &str = "[tls]\ncertificate = 'guard.pem'\nkey = 'guard.key'\nclient_ca = 'clients.pem'\n";
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -58,7 +58,7 @@ impl Authority {
         Leaf { certificate: params.signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
     }
 
-    fn dial(&self, address: SocketAddr, client: Option<&Leaf>) -> Wire {
+    pub fn dial(&self, address: SocketAddr, client: Option<&Leaf>) -> Wire {
         let mut roots = RootCertStore::empty();
         roots.add(self.0.der().clone()).unwrap();
         let mut config = ClientConfig::builder_with_provider(crypto())
@@ -78,12 +78,12 @@ impl Authority {
 }
 
 impl Leaf {
-    fn parts(&self) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
+    pub fn parts(&self) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
         let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes()).unwrap();
         (vec![certificate], PrivateKeyDer::from_pem_slice(self.key.as_bytes()).unwrap())
     }
 
-    fn install(&self, setup: &Setup) {
+    pub fn install(&self, setup: &Setup) {
         setup.write("guard.pem", &self.certificate);
         setup.write("guard.key", &self.key);
     }

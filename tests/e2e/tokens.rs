@@ -1,6 +1,7 @@
 //! Tokens, trust and public routes.
 
 use crate::harness::*;
+use crate::reload::{agent_with_endless_streams, assert_cut_off, assert_flowing};
 
 const MISSING: Verdict = refused(401, "token_missing");
 const INVALID: Verdict = refused(401, "token_invalid");
@@ -208,4 +209,165 @@ fn the_agent_gets_its_own_token_and_the_log_says_when_it_wants_one() {
         let call = agent.seen().into_iter().rfind(|request| request.get("A2A-Guard-Peer") == Some(peer)).unwrap();
         assert_eq!(call.get_all("Authorization"), [sent]);
     }
+}
+
+/// The bypass check sends the agent requests of its own, which have no request id.
+fn forwarded(guard: &Guard, agent: &Agent, request: Request) -> Request {
+    guard.send(request).assert_served();
+    agent.seen().into_iter().rfind(|request| request.get("A2A-Guard-Request-Id").is_some()).unwrap()
+}
+
+#[test]
+fn a_token_header_replaces_authorization_and_stops_at_the_guard() {
+    let (agent, token) = (Agent::start(), token_of("alice"));
+    let guard = Setup::before(&agent).peers(&["alice"]).toml("auth.token_header = ' X-API-Key '").start();
+    let with = |value: &str| hello().header("x-api-key", value);
+    assert_rows(
+        &guard,
+        &agent,
+        [
+            ("bare", with(&token), SERVED),
+            ("beside a platform's token", with(&token).token("platform"), SERVED),
+            ("after Bearer", with(&format!("Bearer {token}")), INVALID),
+            ("twice", with(&token).also("X-API-Key", &token), INVALID),
+            ("empty", with(""), MISSING),
+            ("in Authorization", hello().by("alice"), MISSING),
+        ],
+    );
+    for request in [hello(), Request::card(), Request::fetch("/health")] {
+        let request = request.header("X-API-Key", &token).header("X_API_Key", &token).token("platform");
+        let seen = forwarded(&guard, &agent, request);
+        assert_eq!(["X-API-Key", "X_API_Key", "Authorization"].map(|name| seen.get(name)), [None; 3]);
+    }
+}
+
+#[test]
+fn the_card_names_the_token_header_in_its_own_version() {
+    let key = |name| json!({"type": "apiKey", "in": "header", "name": name});
+    let old = |schemes: Value, way: Value| json!({"url": "/", "securitySchemes": schemes, "security": [way]});
+    let in_query = json!({"type": "apiKey", "in": "query", "name": "X-Key"});
+    for (name, card, want) in [
+        (
+            "1.0",
+            json!({"supportedInterfaces": []}),
+            json!({
+                "supportedInterfaces": [],
+                "securitySchemes": {"apiKeyAuth": {"apiKeySecurityScheme": {"location": "header", "name": "X-Key"}}},
+                "securityRequirements": [{"schemes": {"apiKeyAuth": {"list": []}}}],
+            }),
+        ),
+        ("0.3", json!({"url": "/"}), old(json!({"apiKeyAuth": key("X-Key")}), json!({"apiKeyAuth": []}))),
+        (
+            "declared already",
+            old(json!({"mine": key("x-key")}), json!({"mine": []})),
+            old(json!({"mine": key("x-key")}), json!({"mine": []})),
+        ),
+        (
+            "a key that the guard supplies",
+            old(json!({"mine": key("X-Agent")}), json!({"mine": []})),
+            old(json!({"mine": key("X-Agent"), "apiKeyAuth": key("X-Key")}), json!({"apiKeyAuth": []})),
+        ),
+        (
+            "a key in the query",
+            old(json!({"mine": in_query}), json!({"mine": []})),
+            old(json!({"mine": in_query, "apiKeyAuth": key("X-Key")}), json!({"mine": [], "apiKeyAuth": []})),
+        ),
+    ] {
+        let agent = Agent::answering(move |_| Response::ok(&card));
+        let settings = "auth.token_header = 'X-Key'\nagent.token_header = 'X-Agent'\nagent.token = 'for-the-agent'";
+        let mut served = Setup::before(&agent).peers(&["alice"]).toml(settings).start().send(Request::card()).json();
+        if let Some(url) = served.get_mut("url") {
+            *url = json!("/");
+        }
+        assert_eq!(served, want, "{name}");
+    }
+}
+
+#[test]
+fn the_agent_gets_only_the_tokens_that_the_settings_give_it() {
+    let (agent, token) = (Agent::start(), token_of("alice"));
+    let (bare, bearer) = (Some(&*token), &*format!("Bearer {token}"));
+    let (own, forward, header) = ("token = 'for-all'\n", "forward_token = true\n", "token_header = 'X-Agent'\n");
+    for (settings, from_a_peer, from_a_stranger) in [
+        ([own, header].concat(), [None, Some("for-all")], [None, Some("for-all")]),
+        (header.to_owned(), [None, None], [None, None]),
+        (forward.to_owned(), [Some(bearer), None], [None, None]),
+        ([forward, header].concat(), [None, bare], [None, None]),
+        ([own, forward, header].concat(), [Some(bearer), Some("for-all")], [None, Some("for-all")]),
+    ] {
+        let guard = Setup::before(&agent).peers(&["alice"]).toml(format!("[agent]\n{settings}")).start();
+        for (mut request, want) in
+            [(hello().by("alice"), from_a_peer), (Request::card().token("wrong"), from_a_stranger)]
+        {
+            if settings.contains(header) {
+                request = request.header("X-Agent", "forged").header("X_Agent", "forged");
+            }
+            let seen = forwarded(&guard, &agent, request);
+            assert_eq!([seen.get("Authorization"), seen.get("X-Agent")], want, "{settings}");
+            assert_eq!(seen.get("X_Agent"), None, "{settings}");
+        }
+        let probe = forwarded(&guard, &agent, Request::fetch("/health").token("wrong"));
+        assert_eq!(probe.get("Authorization"), None, "{settings}");
+    }
+}
+
+#[test]
+fn token_settings_that_cannot_work_are_errors() {
+    for (settings, says) in [
+        ("auth.token_header = 'X-Key: value'", "a header's name alone"),
+        ("auth.token_header = 'Host'", "another purpose"),
+        ("agent.token_header = 'A2A_Guard_Peer'", "another purpose"),
+        ("agent.forward_token = true\nagent.token = 'own'", "guard.toml:1: agent.forward_token and"),
+        ("agent.forward_token = true\npeers.bob.agent_token = 'own'", "agent.token_header"),
+        ("peers.bob.owner = 'jwt:alice'", "1 to 64 letters"),
+    ] {
+        Setup::new().toml(settings).run(&["validate"]).assert_exit(2).assert_says(says);
+    }
+}
+
+#[test]
+fn peers_with_one_owner_share_tasks_and_contexts() {
+    let agent = Agent::start();
+    let settings = "[peers]\neast.owner = 'billing'\nwest.owner = 'billing'\nother.owner = 'shop'";
+    let guard = Setup::before(&agent).peers(&["east", "west", "other", "billing"]).toml(settings).start();
+    let in_context = || Request::say_with("contextId", json!("invoices"));
+    let task = guard.send(in_context().by("east")).task_id();
+    let foreign = refused(200, "task_not_found");
+    for (peer, want) in [("other", foreign), ("billing", foreign), ("west", SERVED)] {
+        assert_rows(&guard, &agent, [Request::get_task(&task), in_context()].map(|call| (peer, call.by(peer), want)));
+    }
+    assert_eq!(agent.last().get("A2A-Guard-Peer"), Some("west"));
+}
+
+#[test]
+fn an_unrecorded_task_is_reachable_only_while_there_is_one_owner() {
+    let agent = Agent::start();
+    let both = "[peers]\neast.owner = 'one'\nwest.owner = 'one'\n";
+    let shared = format!("[auth]\nbearer_token = '{}'\n", token_of("shared"));
+    let issuer = "[jwt]\nissuer = 'i'\naudience = 'a'\njwks_file = 'keys.json'\n";
+    for (settings, is_reachable) in [
+        (both.to_owned(), true),
+        ("peers.east.owner = 'west'".to_owned(), false),
+        (format!("{both}withdrawn = {{}}"), false),
+        (format!("{both}{shared}"), false),
+        (format!("{both}'ip:*'.owner = 'one'\n{shared}"), true),
+        (format!("{both}{issuer}"), false),
+        (format!("{both}'jwt:*'.owner = 'one'\n{issuer}"), true),
+        (format!("{both}'jwt:*'.owner = 'one'\n'jwt:eve'.owner = 'two'\n{issuer}"), false),
+    ] {
+        let setup = Setup::before(&agent).peers(&["east", "west"]).file("keys.json", r#"{"keys": []}"#);
+        let response = setup.toml(&settings).start().send(Request::get_task("unrecorded").by("east"));
+        assert_eq!(response.refusal().is_none(), is_reachable, "{settings}");
+    }
+}
+
+#[test]
+fn a_reload_that_changes_a_peers_owner_ends_its_streams() {
+    let agent = agent_with_endless_streams();
+    let guard = Setup::before(&agent).peers(&["east"]).toml("peers.east.owner = 'billing'").start();
+    let mut stream = guard.open(Request::stream("go").by("east"));
+    guard.reload();
+    assert_flowing(&mut stream);
+    guard.reload_with("peers.east.owner = 'shop'");
+    assert_cut_off(&mut stream);
 }

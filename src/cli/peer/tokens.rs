@@ -188,9 +188,11 @@ fn curl_line(config: &Config, token: &str) -> String {
         Some(format!("{}://{address}", if config.settings.tls.is_some() { "https" } else { "http" }))
     };
     let url = config.settings.public_url.as_ref().map(ToString::to_string).or_else(own_url).unwrap_or_default();
+    let header =
+        config.settings.auth.token_header.as_ref().map_or("Authorization: Bearer".into(), |name| format!("{name}:"));
     let message = r#"{"messageId":"hello-1","role":"ROLE_USER","parts":[{"text":"Hello"}]}"#;
     format!(
-        "curl '{}/' -H \"Authorization: Bearer {token}\" -H 'Content-Type: application/json' -H 'A2A-Version: 1.0' \
+        "curl '{}/' -H \"{header} {token}\" -H 'Content-Type: application/json' -H 'A2A-Version: 1.0' \
          -d '{{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"SendMessage\",\"params\":{{\"message\":{message}}}}}'",
         url.replace('\'', "%27")
     )

@@ -34,7 +34,7 @@ pub async fn send(call: Admitted, exchange: &mut Exchange<'_>) -> Result<AgentRe
     if head.status == StatusCode::UNAUTHORIZED && config.credentials.token_mode {
         guard.observer.log.say("agent_401", |skipped| {
             let fix =
-                "a caller's token stops at the guard; give the agent its own with agent.token or peers.NAME.agent_token";
+                "a caller's token stops at the guard; give the agent its own with agent.token, or set agent.forward_token";
             tracing::warn!(fix, skipped, "the agent answered 401");
         });
     }

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue, Method, Request, Uri, header};
 
 use crate::a2a::call::References;
 use crate::a2a::{Dialect, Operation};
-use crate::check::{Caller, Head, MediaType};
+use crate::check::{Caller, Head, MediaType, replace_credentials};
 use crate::config::Config;
 use crate::rewrite::headers;
 use crate::rewrite::links::Links;
@@ -84,18 +84,11 @@ impl Admitted {
             sent.remove(header::IF_NONE_MATCH);
             sent.remove(header::IF_MODIFIED_SINCE);
         }
-        if config.credentials.token_mode {
-            sent.remove(header::AUTHORIZATION);
-        }
-        let token = match caller {
-            Some(caller) => caller.permissions.agent_token.as_ref(),
-            None => config.credentials.agent_token.as_ref(),
-        };
+        replace_credentials(&mut sent, &head.headers, caller.as_ref(), config);
         let has_body = !self.body.is_empty();
         let has_length = has_body || !matches!(head.method, Method::GET | Method::HEAD | Method::DELETE);
         for (name, value) in [
             (header::HOST, config.settings.upstream.authority().try_into().ok()),
-            (header::AUTHORIZATION, token.and_then(|token| format!("Bearer {}", token.expose()).try_into().ok())),
             (headers::PEER, caller.as_ref().and_then(|caller| caller.identity.as_bytes().try_into().ok())),
             (header::ACCEPT_ENCODING, Some(HeaderValue::from_static("identity"))),
             (header::CONTENT_TYPE, media_type.for_agent(has_body)),

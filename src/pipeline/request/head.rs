@@ -108,7 +108,8 @@ async fn read_credential(request: &Request, exchange: &Exchange<'_>) -> Credenti
     let address = exchange.outcome.findings.address;
     let read = || Credential::read(&request.head.headers, exchange.remote, address, policy, Timestamp::now());
     let credential = read();
-    if credential.lacks_key() && Box::pin(exchange.guard.jwks.await_newer_keys()).await {
+    let issuers = credential.lacking_keys();
+    if !issuers.is_empty() && Box::pin(exchange.guard.jwks.await_newer_keys(issuers)).await {
         return read();
     }
     credential

@@ -10,7 +10,7 @@ use url::Url;
 
 use crate::a2a::json::Value;
 use crate::a2a::{card, reply};
-use crate::config::{Config, Secret, TokenDigest};
+use crate::config::{Config, Secret, TokenDigest, TokenHeader};
 use crate::http::Connector;
 
 pub const CARD_PATHS: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
@@ -38,7 +38,9 @@ pub async fn demands_a_token(config: &Config, token: &Secret) -> bool {
         request = request.header(header::HOST, config.settings.upstream.authority());
         request = request.header(header::CONTENT_TYPE, "application/json");
         if let Some(token) = token {
-            request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.expose()));
+            let (name, value) =
+                TokenHeader::carrying(config.settings.agent.token_header.as_ref(), token.expose().as_bytes())?;
+            request = request.header(name, value);
         }
         timeout(ANSWER_TIME, agent.fetch(request.body(Bytes::from(body)).ok()?)).await.ok()?.ok()
     };

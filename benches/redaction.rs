@@ -1,18 +1,27 @@
 //! How fast redaction is on one core: `cargo bench --bench redaction`. Fails if it misses a bar.
+//!
+//! With directories after `--`, it measures instead how many of the honest texts in them are altered.
 
+use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hasher};
 use std::hint::black_box;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
 use a2a_guard::config::Secret;
 use a2a_guard::config::redaction::Redaction;
-use a2a_guard::rewrite::redact::{Holdback, Redactor, Tally};
+use a2a_guard::rewrite::redact::{Redactor, Scanner, Tally, Urgency};
 
 const PROSE_MB_PER_SECOND: f64 = 200.0;
 /// Eight times the input takes 8 times as long in linear time, and 64 times in quadratic time.
 const GROWTH: f64 = 16.0;
 const SMALL: usize = 128 << 10;
+const ALTERED_SHARE: f64 = 0.001;
+/// A text is the whole lines of a file that fit in this many bytes, which is about the size of a long reply.
+const TEXT_BYTES: usize = 4096;
+/// So that a few huge files do not outweigh the rest.
+const TEXTS_PER_FILE: usize = 16;
 
 const PROSE: &str = "The nightly job copies each customer's orders into the warehouse, checks the totals against the \
     ledger, and sends a short report to the team. Last Tuesday it stopped after 41 minutes because a disk was full. \
@@ -58,11 +67,10 @@ fn whole(redactor: &Redactor, text: &str) -> f64 {
 
 fn by_character(redactor: &Redactor, text: &str) -> f64 {
     seconds(|| {
-        let (mut holdback, mut tally) = (Holdback::default(), Tally::default());
-        for character in text.split_inclusive(|_| true) {
-            black_box(holdback.push(redactor, character, &mut tally));
-        }
-        black_box(holdback.finish(redactor, &mut tally));
+        let mut scanner = Scanner::default();
+        text.split_inclusive(|_| true).for_each(|character| scanner.push(redactor, character));
+        scanner.hurry(redactor, Urgency::Ended);
+        black_box(scanner.masks());
     })
 }
 
@@ -97,6 +105,11 @@ fn slow_input_is_linear() -> bool {
         ("key block headers", header.clone()),
         ("key blocks without an end", format!("{header}\n{}{}", "A".repeat(64), " sk_".repeat(3000))),
         ("header names", "authorization:".into()),
+        ("secrets' names", "key=".into()),
+        ("names with endless values", format!("token={} ", "b".repeat(15_000))),
+        ("names with symbols", format!("pwd={} ", "a!".repeat(90))),
+        ("keys in an endless link", "https://a/?token=Zq3xK8mW1vZq3x&".into()),
+        ("commands", "mysql ".into()),
     ] {
         let (small, large) = (fill(&unit, SMALL), fill(&unit, SMALL).repeat(8));
         print!("{name:26}");
@@ -110,7 +123,67 @@ fn slow_input_is_linear() -> bool {
     is_linear
 }
 
+fn files_under(directory: &Path, files: &mut Vec<PathBuf>) {
+    for entry in std::fs::read_dir(directory).into_iter().flatten().flatten() {
+        match entry.file_type() {
+            Ok(kind) if kind.is_dir() => files_under(&entry.path(), files),
+            Ok(kind) if kind.is_file() => files.push(entry.path()),
+            _ => {}
+        }
+    }
+}
+
+fn texts_of(mut file: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let most = file.floor_char_boundary(TEXT_BYTES);
+        let lines = file[..most].rfind('\n').filter(|_| most < file.len()).map_or(most, |end| end + 1);
+        let (text, rest) = file.split_at(lines);
+        file = rest;
+        (!text.is_empty()).then_some(text)
+    })
+}
+
+/// Names each altered text, so that a reader can tell the test keys that such files hold from false alarms.
+fn honest_texts_stay(directories: &[PathBuf]) -> bool {
+    let redactor = redactor(0);
+    let mut seen = HashSet::new();
+    let (mut all_texts, mut all_altered) = (0, 0);
+    for directory in directories {
+        let mut files = Vec::new();
+        files_under(directory, &mut files);
+        files.sort();
+        let (mut texts, mut altered) = (0, 0);
+        for path in files {
+            let Ok(file) = std::fs::read_to_string(&path) else { continue };
+            let mut line = 1;
+            for text in texts_of(&file).take(TEXTS_PER_FILE) {
+                let mut hasher = DefaultHasher::new();
+                hasher.write(text.as_bytes());
+                if seen.insert(hasher.finish()) {
+                    texts += 1;
+                    if let Some(mask) = redactor.find(text).first() {
+                        altered += 1;
+                        let line = line + text[..mask.range.start].matches('\n').count();
+                        println!("  {}:{line}: {}", path.display(), mask.rule);
+                    }
+                }
+                line += text.matches('\n').count();
+            }
+        }
+        println!("{}: {altered} of {texts} distinct texts altered", directory.display());
+        all_texts += texts;
+        all_altered += altered;
+    }
+    let share = f64::from(all_altered) / f64::from(all_texts);
+    println!("in all: {all_altered} of {all_texts}, or {:.3}%", 100.0 * share);
+    share <= ALTERED_SHARE
+}
+
 fn main() -> ExitCode {
+    let directories: Vec<_> = std::env::args_os().skip(1).filter(|word| word != "--bench").map(PathBuf::from).collect();
+    if !directories.is_empty() {
+        return if honest_texts_stay(&directories) { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    }
     if prose_is_fast() & slow_input_is_linear() {
         return ExitCode::SUCCESS;
     }

@@ -5,9 +5,11 @@
 use std::sync::{Arc, LazyLock};
 
 use a2a_guard::a2a::json::Document;
+use a2a_guard::a2a::sse::Event;
 use a2a_guard::config::Secret;
 use a2a_guard::rewrite::mask::Masker;
-use a2a_guard::rewrite::redact::{Holdback, Redactor, Tally};
+use a2a_guard::rewrite::mask_stream::StreamMasker;
+use a2a_guard::rewrite::redact::{Redactor, Scanner, Tally, Urgency, apply};
 use a2a_guard_fuzz::input::{CUT, spell};
 use serde_json::{Value, json};
 
@@ -24,6 +26,7 @@ const WORDS: &[&str] = &[
     "Zq3xK8mW1vZq3xK8mW1vZq3x", "a2ag_", "sk-", "ant-", "proj-", "ghp_", "github_pat_", "glpat-", "AKIA", "AIza",
     "secret_access_key", "ya29.", "xoxb-", "hooks.slack.com/services/", "sk_live_", "whsec_", "hf_", "npm_", "pypi-AgE",
     "eyJ", ".ey", "-----BEGIN ", "-----END ", "PRIVATE KEY-----", "://", "Authorization: ", "Bearer ", r"\n", "%3D",
+    "gsk_", "PASSWORD=", "api_key", "https://a/?", "&sig=", "cookie: ", "--token ", "value",
 ];
 
 static REDACTOR: LazyLock<Arc<Redactor>> =
@@ -41,12 +44,16 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     assert!(!whole.contains(TOKEN), "{whole}");
     assert!(whole == text || whole_tally.iter().next().is_some());
 
-    let mut holdback = Holdback::default();
-    let streamed: String = chunks.iter().map(|chunk| holdback.push(&REDACTOR, chunk, &mut tally)).collect();
-    assert_eq!(streamed + &holdback.finish(&REDACTOR, &mut tally), whole, "{chunks:?}");
+    let mut scanner = Scanner::default();
+    chunks.iter().for_each(|chunk| scanner.push(&REDACTOR, chunk));
+    scanner.hurry(&REDACTOR, Urgency::Ended);
+    assert_eq!(apply(&text, scanner.masks(), &mut tally), whole, "{chunks:?}");
     assert!(tally.iter().eq(whole_tally.iter()), "{chunks:?}");
 
-    assert_eq!(as_events(&chunks), whole, "{chunks:?}");
+    assert_eq!(as_events(&chunks, "artifact", false), whole, "{chunks:?}");
+    for (holder, waits) in [("artifact", true), ("status/message", false), ("status/message", true)] {
+        assert!(!as_events(&chunks, holder, waits).contains(TOKEN), "{chunks:?}");
+    }
     assert!(!as_parts(&chunks).contains(TOKEN), "{chunks:?}");
 });
 
@@ -56,20 +63,26 @@ fn joined_parts(json: &str, holder: &str) -> String {
     parts.iter().map(|part| part["text"].as_str().unwrap()).collect()
 }
 
-/// What a client assembles from one appended artifact update to a chunk.
-fn as_events(chunks: &[String]) -> String {
-    let mut sent = Vec::new();
-    let mut masker = Masker::new(REDACTOR.clone());
-    for (index, chunk) in chunks.iter().enumerate() {
-        let artifact = json!({"artifactId": "a", "parts": [{"text": chunk}]});
-        let event = json!({"artifactUpdate": {"append": index > 0, "artifact": artifact}}).to_string();
-        let masked = masker.event(&Document::parse(event.as_bytes(), 8).unwrap());
-        sent.extend(masker.take_released());
-        sent.push(masked.unwrap_or(event));
+/// What a client assembles from one event to a chunk. With `waits`, the agent goes quiet after each.
+fn as_events(chunks: &[String], holder: &str, waits: bool) -> String {
+    let mut masker = StreamMasker::new(REDACTOR.clone());
+    for chunk in chunks {
+        let text = json!({"parts": [{"text": chunk}]});
+        let event = match holder {
+            "artifact" => json!({"append": true, "artifact": text}),
+            _ => json!({"taskId": "t", "status": {"state": "working", "message": text}}),
+        };
+        let block = format!("data: {event}\n\n");
+        let event = Event::read(&block);
+        masker.push(&block.clone().into(), &event, Some(&Document::parse(event.data.as_bytes(), 8).unwrap()));
+        if waits {
+            masker.wait_is_over();
+        }
     }
-    masker.release_all();
-    sent.extend(masker.take_released());
-    sent.iter().map(|event| joined_parts(event, "/artifactUpdate/artifact")).collect()
+    masker.finish();
+    let sent = String::from_utf8(masker.take_ready()).unwrap();
+    assert_eq!(sent.split_terminator("\n\n").count(), chunks.len());
+    sent.split_terminator("\n\n").map(|block| joined_parts(&Event::read(block).data, &format!("/{holder}"))).collect()
 }
 
 /// What a client joins from a message with one part to a chunk.

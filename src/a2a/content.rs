@@ -1,6 +1,7 @@
 //! A walk over everything that a call or a reply says, for screening and redaction alike.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -12,6 +13,10 @@ use super::json::{Edits, Value, spells};
 const ID_FIELDS: [&str; 8] =
     ["id", "taskId", "contextId", "messageId", "artifactId", "referenceTaskIds", "pageToken", "nextPageToken"];
 const FILE_FIELDS: [&str; 3] = ["raw", "bytes", "fileWithBytes"];
+/// The fields in which a caller's webhook holds the caller's own credentials. Their names say nothing of a leak.
+const WEBHOOK_FIELDS: [&str; 2] = ["token", "credentials"];
+/// The first bytes of a binary file are not UTF-8. This many digits of base64 are decoded to see that.
+const FILE_HEAD: usize = 512;
 /// A file of such a type is text even if it is not valid UTF-8.
 const TEXT_TYPES: [&str; 7] = ["text/", "/json", "+json", "yaml", "/xml", "+xml", "/toml"];
 /// The keys that nearly every call or reply has. They say nothing.
@@ -44,6 +49,16 @@ pub fn walk(value: Value<'_>, reader: &mut impl Reader) -> Edits {
     walk.edits
 }
 
+/// The text parts of a message or an artifact: the ones that `walk` shows to `Reader::parts`.
+pub fn text_parts<'d>(holder: Value<'d>) -> impl Iterator<Item = (Value<'d>, Cow<'d, str>)> {
+    let lists = holder.members().filter(|(key, _)| spells(key, "parts") || spells(key, "content"));
+    lists.flat_map(|(_, parts)| texts_in(parts))
+}
+
+fn texts_in<'d>(parts: Value<'d>) -> impl Iterator<Item = (Value<'d>, Cow<'d, str>)> {
+    parts.items().flat_map(|part| part.spellings("text")).filter_map(|value| Some((value, value.as_str()?)))
+}
+
 struct Walk<'r, R> {
     reader: &'r mut R,
     edits: Edits,
@@ -67,6 +82,9 @@ impl<R: Reader> Walk<'_, R> {
     }
 
     fn object(&mut self, object: Value<'_>, free_form: bool, is_part: bool) {
+        // Each look at the other members happens once, however often a key is repeated.
+        let says_text = LazyCell::new(|| says_text(object));
+        let named_by_member = LazyCell::new(|| object.text_field("name").or_else(|| object.text_field("key")));
         for (key, value) in object.entries() {
             let name = key.as_str().unwrap_or_default();
             if free_form || !COMMON_KEYS.contains(&&*name) {
@@ -79,17 +97,22 @@ impl<R: Reader> Walk<'_, R> {
                 self.parts(object, value);
             } else if ID_FIELDS.into_iter().any(is) {
                 self.value(value, Place::Id, true);
-            } else if !(FILE_FIELDS.into_iter().any(is) && self.file(object, value)) {
-                self.value(value, Place::Text(&name), free_form || is("data") || is("metadata"));
+            } else if !(FILE_FIELDS.into_iter().any(is) && self.file(value, *says_text)) {
+                let name = match &*name {
+                    // As in `{"name": "DB_PASSWORD", "value": "…"}`.
+                    "value" | "Value" => named_by_member.as_deref().unwrap_or(&name),
+                    _ if WEBHOOK_FIELDS.into_iter().any(is) => "",
+                    name => name,
+                };
+                self.value(value, Place::Text(name), free_form || is("data") || is("metadata"));
             }
         }
     }
 
     fn parts(&mut self, holder: Value<'_>, parts: Value<'_>) {
-        let values = || parts.items().flat_map(|part| part.spellings("text")).filter(|text| text.is_string());
-        let texts: Vec<_> = values().filter_map(Value::as_str).collect();
+        let (values, texts): (Vec<_>, Vec<_>) = texts_in(parts).unzip();
         let replacements = self.reader.parts(holder, &texts).unwrap_or_default();
-        for ((value, text), replacement) in values().zip(&texts).zip(replacements) {
+        for ((value, text), replacement) in values.into_iter().zip(&texts).zip(replacements) {
             if *text != replacement {
                 self.edits.replace_text(value, &replacement);
             }
@@ -104,29 +127,48 @@ impl<R: Reader> Walk<'_, R> {
     }
 
     /// Shows an inline text file decoded. False if `value` should be read as plain text instead.
-    fn file(&mut self, holder: Value<'_>, value: Value<'_>) -> bool {
+    fn file(&mut self, value: Value<'_>, says_text: bool) -> bool {
         let Some(encoded) = value.as_str() else { return false };
+        let is_text = |bytes: &[u8]| says_text || begins_as_text(bytes);
+        let head = encoded.as_bytes().get(..FILE_HEAD).and_then(decode_base64);
+        if head.is_some_and(|head| !is_text(&head)) {
+            return !may_be_plain_text(encoded.as_bytes());
+        }
         let Some(bytes) = decode_base64(encoded.as_bytes()) else { return false };
-        let says_text = ["mediaType", "mimeType"]
-            .into_iter()
-            .filter_map(|name| holder.text_field(name))
-            .map(|media_type| media_type.to_ascii_lowercase())
-            .any(|media_type| TEXT_TYPES.iter().any(|word| media_type.contains(word)));
         let mut replace = |bytes: &[u8]| {
-            let text = String::from_utf8_lossy(bytes);
-            let is_text = says_text || matches!(text, Cow::Borrowed(_));
-            is_text.then(|| self.reader.text(&text, Place::Text("")))?.map(|text| STANDARD.encode(text))
+            let replacement =
+                is_text(bytes).then(|| self.reader.text(&String::from_utf8_lossy(bytes), Place::Text("")));
+            replacement.flatten().map(|text| STANDARD.encode(text))
         };
-        // The 0.3 Python SDK encodes a file twice over REST.
-        let twice = || STANDARD.decode(&bytes).ok();
-        let replacement = replace(&bytes).or_else(|| replace(&twice()?).map(|inner| STANDARD.encode(inner)));
+        // The 0.3 Python SDK encodes a file twice over REST. A short one may also be a key that only looks like base64.
+        let replacement = match STANDARD.decode(&bytes) {
+            Ok(inner) if bytes.len() >= FILE_HEAD && !is_text(&inner) => None,
+            inner => replace(&bytes).or_else(|| replace(&inner.ok()?).map(|inner| STANDARD.encode(inner))),
+        };
         match replacement {
             Some(replacement) => self.edits.replace_text(value, &replacement),
-            // Servers skip what is not base64, but one that does not would show it as text.
-            None => return !encoded.contains([' ', '-', '_', '.', ':']),
+            None => return !may_be_plain_text(encoded.as_bytes()),
         }
         true
     }
+}
+
+fn says_text(holder: Value<'_>) -> bool {
+    let media_types = ["mediaType", "mimeType"].into_iter().filter_map(|name| holder.text_field(name));
+    media_types.map(|name| name.to_ascii_lowercase()).any(|name| TEXT_TYPES.iter().any(|word| name.contains(word)))
+}
+
+fn begins_as_text(file: &[u8]) -> bool {
+    let head = &file[..file.len().min(FILE_HEAD / 4 * 3)];
+    // The head may end inside a character.
+    !str::from_utf8(head).is_err_and(|error| error.error_len().is_some())
+}
+
+/// Servers skip what is not base64, but one that does not would show it as text. `-` and `_` are digits of the URL-safe
+/// alphabet, so they count only where a file is as short as a key.
+fn may_be_plain_text(encoded: &[u8]) -> bool {
+    memchr::memchr3(b' ', b'.', b':', encoded).is_some()
+        || (encoded.len() < FILE_HEAD && memchr::memchr2(b'-', b'_', encoded).is_some())
 }
 
 /// As lenient as Python and Node: either alphabet, any padding, and other characters skipped.
@@ -192,6 +234,27 @@ mod tests {
         let document = Document::parse(text.as_bytes(), 64).unwrap();
         let edited = document.edited(walk(document.root(), &mut Shout)).unwrap();
         assert_eq!(serde_json::from_str::<serde_json::Value>(&edited).unwrap(), message("WORD", "<hi>"));
+    }
+
+    #[test]
+    fn a_file_is_searched_if_it_begins_as_text_or_says_that_it_is() {
+        let long = |head: &[u8], tail: &[u8]| [head, "é word ".repeat(100).as_bytes(), tail].concat();
+        for (name, file, media_type, is_searched) in [
+            ("text", long(b"", b""), "", true),
+            ("text whose head ends inside a character", long(b"1234567", b""), "", true),
+            ("text behind a picture's signature", long(b"GIF89a", b""), "image/gif", true),
+            ("text with a late stray byte", long(b"", b"\xff"), "", true),
+            ("binary", long(b"\xff", b""), "", false),
+            ("short binary", b"\xff word".to_vec(), "", false),
+            ("binary that says it is text", long(b"\xff", b""), "text/plain", true),
+        ] {
+            let once = STANDARD.encode(&file);
+            for encoded in [STANDARD.encode(&once), base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(&file), once] {
+                let text = json!({"parts": [{"raw": encoded, "mediaType": media_type}]}).to_string();
+                let document = Document::parse(text.as_bytes(), 64).unwrap();
+                assert_eq!(document.edited(walk(document.root(), &mut Shout)).is_some(), is_searched, "{name}");
+            }
+        }
     }
 
     #[test]

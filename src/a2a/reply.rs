@@ -1,6 +1,8 @@
 //! Where things sit in a reply or a stream event, in any dialect.
 
-use super::json::{Document, JsonError, Value, quote};
+use std::borrow::Cow;
+
+use super::json::{Document, JsonError, Value};
 
 /// Replies may nest deeper than calls. The bound keeps walks over them off the end of the stack.
 const DEEPEST_REPLY: usize = 256;
@@ -50,7 +52,6 @@ pub struct Payload<'d> {
     pub kind: Kind,
     pub object: Value<'d>,
     root: Value<'d>,
-    wrapped: bool,
 }
 
 impl<'d> Payload<'d> {
@@ -58,7 +59,7 @@ impl<'d> Payload<'d> {
         let result = result(root);
         for (kind, wrapper, _) in KINDS {
             if let Some(object) = result.field(wrapper).filter(|object| object.is_object()) {
-                return Self { kind, object, root, wrapped: true };
+                return Self { kind, object, root };
             }
         }
         let tag = result.text_field("kind");
@@ -70,12 +71,18 @@ impl<'d> Payload<'d> {
             None if has("status") || (has("contextId") && !has("taskId") && !has("messageId")) => Kind::Task,
             None => Kind::Other,
         };
-        Self { kind, object: result, root, wrapped: false }
+        Self { kind, object: result, root }
     }
 
     pub fn ids(self) -> Ids {
         let id = |name| self.object.text_field(name).filter(|id| !id.is_empty()).map(String::from);
         Ids { task: id(if self.kind == Kind::Task { "id" } else { "taskId" }), context: id("contextId") }
+    }
+
+    /// The task that a reply is, or those that it lists.
+    pub fn tasks(root: Value<'d>) -> impl Iterator<Item = Self> {
+        let listed = result(root).field("tasks").unwrap_or(result(root)).items().map(Self::of);
+        std::iter::once(Self::of(root)).chain(listed).filter(|payload| payload.kind == Kind::Task)
     }
 
     /// Whether a client may stop reading after this event.
@@ -85,48 +92,64 @@ impl<'d> Payload<'d> {
             Kind::Message => true,
             Kind::Other => self.root.field("error").is_some(),
             Kind::Task | Kind::StatusUpdate => {
-                let state = self.object.field("status").and_then(|status| status.text_field("state"));
-                let goes_on = state.is_some_and(|state| {
-                    matches!(&*state, "working" | "submitted" | "TASK_STATE_WORKING" | "TASK_STATE_SUBMITTED")
-                });
-                !goes_on || self.object.field("final").is_some_and(Value::is_true)
+                !self.has_state(&["working", "submitted"]) || self.object.field("final").is_some_and(Value::is_true)
             }
         }
     }
 
-    /// The shape of an event in this dialect that appends text to `artifact`.
-    pub fn continuation(self, artifact: Value<'_>) -> Continuation {
-        let ids = self.ids();
-        let id = |id: Option<String>| quote(&id.unwrap_or_default());
-        let (task, context) = (id(ids.task), id(ids.context));
-        let artifact = id(artifact.text_field("artifactId").map(String::from));
-        let (open, part_kind, close) = if self.wrapped {
-            (r#"{"artifactUpdate":{"#, "", "}}")
-        } else {
-            (r#"{"kind":"artifact-update","#, r#""kind":"text","#, "}")
+    /// Whether the task is over, so that no text of it can go on.
+    pub fn is_last(self) -> bool {
+        self.has_state(&["completed", "failed", "canceled", "cancelled", "rejected"])
+    }
+
+    /// The messages and artifacts whose text other events may continue, in the order in which the agent wrote them.
+    pub fn pieces(self) -> Vec<Piece<'d>> {
+        let says = |name| self.object.field(name).is_some_and(Value::is_true);
+        let message =
+            |holder, is_progress| Piece { holder, artifact_id: None, is_progress, appends: false, is_last: false };
+        let artifact = |holder: Value<'d>| Piece {
+            artifact_id: Some(holder.text_field("artifactId").unwrap_or_default()),
+            ..message(holder, false)
         };
-        let mut before = format!(
-            r#"{open}"taskId":{task},"contextId":{context},"append":true,"artifact":{{"artifactId":{artifact},"parts":[{{{part_kind}"text":"#
-        );
-        let mut after = format!("}}]}}{close}");
-        if self.root.get("result").is_some() {
-            let id = self.root.get("id").map_or("null", Value::raw);
-            before = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{before}"#);
-            after.push('}');
+        let status = || {
+            let holder = self.object.field("status")?.field("message")?;
+            Some(message(holder, self.has_state(&["working", "submitted"])))
+        };
+        let items = |name| self.object.field(name).into_iter().flat_map(Value::items);
+        let is_callers =
+            |holder: &Value<'_>| holder.text_field("role").is_some_and(|role| matches!(&*role, "user" | "ROLE_USER"));
+        match self.kind {
+            Kind::Other => Vec::new(),
+            Kind::Message => vec![message(self.object, false)],
+            Kind::StatusUpdate => status().into_iter().collect(),
+            Kind::ArtifactUpdate => {
+                let update = |holder| Piece { appends: says("append"), is_last: says("lastChunk"), ..artifact(holder) };
+                self.object.field("artifact").map(update).into_iter().collect()
+            }
+            Kind::Task => {
+                let history = items("history").filter(|holder| !is_callers(holder)).map(|holder| message(holder, true));
+                history.chain(status()).chain(items("artifacts").map(artifact)).collect()
+            }
         }
-        Continuation { before, after }
+    }
+
+    fn has_state(self, names: &[&str]) -> bool {
+        self.object.field("status").and_then(|status| status.text_field("state")).is_some_and(|state| {
+            let state = state.strip_prefix("TASK_STATE_").unwrap_or(&state);
+            names.iter().any(|name| state.eq_ignore_ascii_case(name))
+        })
     }
 }
 
-pub struct Continuation {
-    before: String,
-    after: String,
-}
-
-impl Continuation {
-    pub fn with_text(&self, text: &str) -> String {
-        format!("{}{}{}", self.before, quote(text), self.after)
-    }
+/// A message or an artifact whose text may be a piece of a longer one.
+pub struct Piece<'d> {
+    pub holder: Value<'d>,
+    /// `None` for a message.
+    pub artifact_id: Option<Cow<'d, str>>,
+    /// It is the status message of a task at work, which is how most frameworks stream tokens.
+    pub is_progress: bool,
+    pub appends: bool,
+    pub is_last: bool,
 }
 
 #[cfg(test)]

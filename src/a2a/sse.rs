@@ -56,6 +56,11 @@ impl Splitter {
     }
 }
 
+/// Whether a block of the `Splitter` is a comment or a blank line.
+pub fn is_comment(block: &[u8]) -> bool {
+    matches!(block.first(), Some(b':' | b'\r' | b'\n'))
+}
+
 pub struct Event<'b> {
     /// The `data:` lines, joined.
     pub data: Cow<'b, str>,

@@ -12,6 +12,8 @@ use super::{Problem, Secret};
 pub const GUARD_TOKEN: &str = "guard_token";
 /// The rule for `redaction.secrets`.
 pub const LITERAL_SECRET: &str = "literal_secret";
+/// The rule for a random-looking value under a secret's name.
+pub const NAMED_SECRET: &str = "named_secret";
 
 const COMPILED_PATTERN_BYTES: usize = 4 << 20;
 
@@ -34,26 +36,33 @@ impl Default for Redaction {
 impl Redaction {
     /// What no single line can show: that ids are unique, and that each disabled one exists.
     pub(super) fn check_ids(&self) -> Result<(), Problem> {
-        let mut ids = vec![GUARD_TOKEN, LITERAL_SECRET];
-        ids.extend(built_in_rules().iter().map(|rule| rule.id.as_str()));
+        let mut taken = vec![GUARD_TOKEN, LITERAL_SECRET];
+        taken.extend(built_in_rules().core.iter().map(|form| form.id.as_str()));
         for Rule { id, .. } in &self.rules {
-            if ids.contains(&id.as_str()) {
+            if taken.contains(&id.as_str()) {
                 let message = format!("redaction.rules: the id {id:?} is taken. Give the rule another");
                 return Err(Problem::at(&["redaction", "rules"], message));
             }
-            ids.push(id);
+            taken.push(id);
         }
-        match self.disabled_rules.iter().find(|id| !ids.contains(&id.as_str())) {
-            Some(id) => Err(Problem::at(
-                &["redaction", "disabled_rules"],
-                format!("redaction.disabled_rules: no rule is called {id:?}. Use: {}", ids.join(", ")),
-            )),
-            None => Ok(()),
-        }
+        let Some(unknown) = self.disabled_rules.iter().find(|id| !self.has_rule(id)) else { return Ok(()) };
+        let nearest = self.ids().min_by_key(|id| strsim::damerau_levenshtein(id, unknown)).unwrap_or_default();
+        Err(Problem::at(
+            &["redaction", "disabled_rules"],
+            format!("redaction.disabled_rules: no rule is called {unknown:?}. The nearest is {nearest:?}"),
+        ))
     }
 
-    pub fn applies(&self, id: &str) -> bool {
-        self.enabled && !self.disabled_rules.iter().any(|disabled| disabled == id)
+    /// Whether `id` names a built-in rule or one of the operator's, be it on or off.
+    pub fn has_rule(&self, id: &str) -> bool {
+        self.ids().any(|known| known == id)
+    }
+
+    /// An id may come more than once.
+    pub fn ids(&self) -> impl Iterator<Item = &str> {
+        let built_in = built_in_rules().forms().map(|form| form.id.as_str());
+        let own = self.rules.iter().map(|rule| rule.id.as_str());
+        [GUARD_TOKEN, LITERAL_SECRET, NAMED_SECRET].into_iter().chain(built_in).chain(own)
     }
 }
 
@@ -108,23 +117,65 @@ pub fn compile(pattern: &str) -> Result<(NFA, usize), String> {
 /// `redaction_rules.toml` explains the fields.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct BuiltInRule {
-    pub id: String,
-    pub pattern: String,
-    pub starts_word: bool,
-    #[serde(default)]
-    pub unless_after: Vec<String>,
+pub struct BuiltInRules {
+    pub core: Vec<Form>,
+    pub more: Vec<Form>,
 }
 
-pub fn built_in_rules() -> &'static [BuiltInRule] {
-    #[derive(Deserialize)]
-    struct File {
-        rules: Vec<BuiltInRule>,
+impl BuiltInRules {
+    pub fn forms(&self) -> impl Iterator<Item = &Form> {
+        self.core.iter().chain(&self.more)
     }
-    static FILE: LazyLock<File> = LazyLock::new(|| {
+}
+
+/// One way in which a built-in rule's secrets are written.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Form {
+    pub id: String,
+    pub prefixes: Vec<String>,
+    pub rest: String,
+    #[serde(default)]
+    pub any_case: bool,
+    #[serde(default)]
+    pub inside_words: bool,
+    #[serde(default)]
+    pub unless_after: Vec<String>,
+    #[serde(default)]
+    pub common_prefix: bool,
+    #[serde(default)]
+    pub check: Check,
+    #[serde(default)]
+    pub in_links: InLinks,
+}
+
+/// What a match must be, to be masked.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Check {
+    #[default]
+    Random,
+    Password,
+    NoFiller,
+    NoPlaceholder,
+    Anything,
+}
+
+/// What becomes of a match in a link's path or query.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum InLinks {
+    #[default]
+    Masked,
+    Stays,
+    StaysIfSigned,
+}
+
+pub fn built_in_rules() -> &'static BuiltInRules {
+    static RULES: LazyLock<BuiltInRules> = LazyLock::new(|| {
         toml::from_str(include_str!("redaction_rules.toml")).expect("the file is compiled in, and tests read it")
     });
-    &FILE.rules
+    &RULES
 }
 
 #[cfg(test)]
@@ -155,8 +206,9 @@ mod tests {
     fn ids_are_unique_and_disabled_ones_exist() {
         let check = |file| toml::from_str::<Redaction>(file).unwrap().check_ids().map_err(|problem| problem.message);
         assert_eq!(check("disabled_rules = ['jwt', 'guard_token', 'a']\nrules = [{id = 'a', pattern = 'a'}]"), Ok(()));
+        assert_eq!(check("rules = [{id = 'groq_key', pattern = 'a'}, {id = 'named_secret', pattern = 'b'}]"), Ok(()));
         for (file, cause) in [
-            ("disabled_rules = ['jtw']", "no rule is called \"jtw\""),
+            ("disabled_rules = ['jtw']", "no rule is called \"jtw\". The nearest is \"jwt\""),
             ("rules = [{id = 'jwt', pattern = 'a'}]", "\"jwt\" is taken"),
             ("rules = [{id = 'a', pattern = 'a'}, {id = 'a', pattern = 'b'}]", "\"a\" is taken"),
         ] {

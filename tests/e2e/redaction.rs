@@ -80,32 +80,125 @@ fn the_guards_tokens_and_the_operators_secrets_are_masked_unless_the_peer_is_exe
     assert_eq!(answer("vault"), text);
 }
 
+fn status(request: &Request, state: &str, text: &str) -> Value {
+    let status = json!({"state": state, "message": {"role": "ROLE_AGENT", "parts": [{"text": text}]}});
+    in_binding_of(request, json!({"statusUpdate": {"taskId": "t1", "contextId": "c1", "status": status}}))
+}
+
+fn status_text(event: &str) -> String {
+    data_of(event)["result"]["statusUpdate"]["status"]["message"]["parts"][0]["text"].as_str().unwrap().to_owned()
+}
+
+fn events_of(mut stream: Wire) -> Vec<String> {
+    std::iter::from_fn(|| stream.event().unwrap()).collect()
+}
+
+fn pieces(text: &str) -> impl Iterator<Item = &str> {
+    text.as_bytes().chunks(4).map(|piece| str::from_utf8(piece).unwrap())
+}
+
 #[test]
-fn a_key_streamed_in_pieces_is_masked_and_no_event_waits() {
-    let pieces = |size: usize| {
-        let text = format!("Use {} to log in.", fake_key());
-        text.as_bytes().chunks(size).map(|piece| String::from_utf8(piece.to_vec()).unwrap()).collect::<Vec<_>>()
-    };
-    let gate = Gate::default();
-    let turn = gate.clone();
+fn a_key_is_masked_in_each_way_of_streaming_and_no_event_is_added() {
+    let text = || format!("Use {} to log in.", fake_key());
     let agent = Agent::scripted(move |request, wire| {
         wire.start_events()?;
-        for piece in pieces(request.said().parse().unwrap()) {
-            turn.pass();
-            wire.send_event(artifact_chunk(request, &piece))?;
+        let mut so_far = String::new();
+        for piece in pieces(&text()) {
+            so_far += piece;
+            wire.send_event(match &*request.said() {
+                "chunks" => artifact_chunk(request, piece),
+                "statuses" => status(request, "TASK_STATE_WORKING", piece),
+                _ => status(request, "TASK_STATE_WORKING", &so_far),
+            })?;
         }
         wire.end_events()
     });
     let guard = Setup::before(&agent).start();
-    for size in [1, 2, 5, 7, 30] {
-        let (mut stream, mut text) = (guard.open(Request::stream(&size.to_string())), String::new());
-        for _ in pieces(size) {
-            gate.open_once();
-            text += &chunk_text(&stream.event().unwrap().unwrap());
-        }
-        text.extend(std::iter::from_fn(|| stream.event().unwrap()).map(|event| chunk_text(&event)));
-        assert_eq!(text, format!("Use {MASK} to log in."));
+    for (way, text_of) in
+        [("chunks", chunk_text as fn(&str) -> String), ("statuses", status_text), ("repeats", status_text)]
+    {
+        let texts: Vec<_> = events_of(guard.open(Request::stream(way))).iter().map(|event| text_of(event)).collect();
+        let assembled = if way == "repeats" { texts.last().unwrap().clone() } else { texts.concat() };
+        assert_eq!(texts.len(), pieces(&text()).count(), "{way}");
+        assert_eq!(assembled, format!("Use {MASK} to log in."), "{way}");
+        assert!(!texts.concat().contains(&fake_key()[3..11]), "{way}");
     }
+}
+
+#[test]
+fn a_quiet_agents_last_event_arrives_whole_and_the_rest_of_a_key_is_masked() {
+    let key = fake_key();
+    let rows = [
+        ("Your grade is A".to_owned(), " minus.".to_owned(), "Your grade is A", " minus."),
+        (format!("Use {}", &key[..3]), format!("{} now", &key[3..]), "Use sk-", "[REDACTED:openai_key] now"),
+        (format!("Use {}", &key[..15]), format!("{} now", &key[15..]), "Use [REDACTED:openai_key]", " now"),
+    ];
+    let (gate, sent) = (Gate::default(), rows.clone());
+    let turn = gate.clone();
+    let agent = Agent::scripted(move |request, wire| {
+        let (first, second, ..) = &sent[request.said().parse::<usize>().unwrap()];
+        wire.start_events()?;
+        wire.send_event(artifact_chunk(request, first))?;
+        // The wait ends in the middle of a chunk's head.
+        let second = chunk(format!("data: {}\n\n", artifact_chunk(request, second)).as_bytes());
+        wire.write(&second[..1])?;
+        turn.pass();
+        wire.write(&second[1..])?;
+        wire.end_events()
+    });
+    let guard = Setup::before(&agent).start();
+    for (index, (.., first, second)) in rows.into_iter().enumerate() {
+        let mut stream = guard.open(Request::stream(&index.to_string()));
+        assert_eq!(chunk_text(&stream.event().unwrap().unwrap()), first);
+        gate.open_once();
+        assert_eq!(events_of(stream).iter().map(|event| chunk_text(event)).collect::<Vec<_>>(), [second]);
+    }
+}
+
+#[test]
+fn held_events_count_against_the_memory_budget() {
+    let gate = Gate::default();
+    let turn = gate.clone();
+    let agent = Agent::scripted(move |request, wire| {
+        wire.start_events()?;
+        wire.send_event(artifact_chunk(request, &token_of("alice")[..20]))?;
+        for _ in 0..request.said().parse().unwrap() {
+            wire.send_event(status(request, "TASK_STATE_WORKING", &" ".repeat(100_000)))?;
+        }
+        turn.pass();
+        wire.end_events()
+    });
+    let guard = Setup::before(&agent).peers(&["alice"]).toml("limits.buffered_bytes = 2_000_000").start();
+    let stream = guard.open(Request::stream("5").by("alice"));
+    wait_until("the events are charged", || guard.metric("a2a_guard_buffered_bytes") >= 500_000.0);
+    gate.open_once();
+    assert_eq!(events_of(stream).len(), 6);
+
+    // Whatever ends the holding, the half of a token does not show.
+    let mut stream = guard.open(Request::stream("200").by("alice"));
+    assert_eq!(chunk_text(&stream.event().unwrap().unwrap()), "[REDACTED:guard_token]");
+    gate.open_once();
+}
+
+#[test]
+fn placeholders_links_and_pictures_stay_and_values_under_a_secrets_name_do_not() {
+    let reply = |secret: &str| {
+        let mut random = fastrand::Rng::with_seed(9900);
+        let picture =
+            BASE64_URL_SAFE.encode(std::iter::repeat_with(|| random.u8(..)).take(750_000).collect::<Vec<_>>());
+        let jwt =
+            [r#"{"alg":"HS256"}"#, r#"{"sub":"report"}"#, &sha256("")].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part));
+        json!({"message": {"parts": [
+            {"text": "postgres://app:$DB_PASSWORD@db postgres://%s:%s@%s Authorization: Bearer YOUR_ACCESS_TOKEN\n"},
+            {"raw": picture}, {"data": {"picture": picture}}, {"url": format!("https://files.example/a?token={}", jwt.join("."))},
+            {"text": format!("DB_PASSWORD={secret}")}, {"data": {"password": secret}},
+        ]}})
+    };
+    let agent = Agent::answering(move |request| Response::to(request, reply(&fake_key()[3..23])));
+    let is_right =
+        Setup::before(&agent).start().send(Request::say("hello")).json()["result"] == reply("[REDACTED:named_secret]");
+    // `assert_eq!` would print megabytes.
+    assert!(is_right);
 }
 
 #[test]
@@ -119,7 +212,7 @@ fn a_held_tail_is_delivered_when_the_stream_ends_or_breaks() {
     for ending in ["end", "break"] {
         let mut stream = guard.open(Request::stream(ending));
         let texts: Vec<String> = std::iter::from_fn(|| stream.event().ok()?).map(|event| chunk_text(&event)).collect();
-        assert_eq!((&*texts[0], &*texts.concat()), ("It starts with ", "It starts with sk-"), "{ending}");
+        assert_eq!((&*texts[0], &*texts.concat()), ("It starts with sk-", "It starts with sk-"), "{ending}");
     }
 }
 

@@ -1,8 +1,11 @@
 //! Reads an event stream block by block. Nothing more is read while the caller has not taken the last.
 
-use bytes::Bytes;
+use std::time::Duration;
 
-use crate::a2a::sse::Splitter;
+use bytes::Bytes;
+use tokio::time::{Instant, timeout_at};
+
+use crate::a2a::sse::{self, Splitter};
 use crate::http::AgentResponse;
 use crate::observe::{AgentFault, GaugeGuard, Interruption};
 use crate::pipeline::exchange::Exchange;
@@ -11,13 +14,14 @@ pub struct Events {
     response: AgentResponse,
     has_ended: bool,
     splitter: Splitter,
+    last_event: Instant,
     _open: GaugeGuard,
 }
 
 impl Events {
     pub fn new(response: AgentResponse, exchange: &Exchange<'_>) -> Self {
         let open = GaugeGuard::new(&exchange.guard.observer.metrics.open_streams);
-        Self { response, has_ended: false, splitter: Splitter::default(), _open: open }
+        Self { response, has_ended: false, splitter: Splitter::default(), last_event: Instant::now(), _open: open }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -28,13 +32,27 @@ impl Events {
         self.splitter.pending_bytes()
     }
 
-    /// Waits for more of the stream, or for its end.
-    pub async fn read(&mut self, exchange: &mut Exchange<'_>) -> Result<(), Interruption> {
-        match exchange.await_agent(self.response.next_chunk()).await? {
-            Some(chunk) => self.splitter.push(chunk),
-            None => self.has_ended = true,
+    /// Waits for more of the stream, or for its end. False if `patience` has passed since the last event.
+    pub async fn read(
+        &mut self,
+        patience: Option<Duration>,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<bool, Interruption> {
+        let chunk = async {
+            match patience {
+                // A read that is dropped loses no bytes.
+                Some(patience) => {
+                    timeout_at(self.last_event + patience, self.response.next_chunk()).await.ok().transpose()
+                }
+                None => self.response.next_chunk().await.map(Some),
+            }
+        };
+        match exchange.await_agent(chunk).await? {
+            Some(Some(chunk)) => self.splitter.push(chunk),
+            Some(None) => self.has_ended = true,
+            None => return Ok(false),
         }
-        Ok(())
+        Ok(true)
     }
 
     /// For a stream that has ended well.
@@ -47,6 +65,9 @@ impl Events {
         let block = self.splitter.next_block();
         if block.as_ref().map_or(self.pending_bytes(), Bytes::len) > max_bytes {
             return Err(AgentFault::TooLarge);
+        }
+        if block.as_ref().is_some_and(|block| !sse::is_comment(block)) {
+            self.last_event = Instant::now();
         }
         if block.is_some() || !self.has_ended() || self.pending_bytes() == 0 {
             return Ok(block);

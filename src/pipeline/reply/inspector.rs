@@ -101,7 +101,7 @@ impl Inspector {
             Rest::Events(mut events) => match Box::pin(self.events(&mut events, exchange)).await {
                 Ok(()) if events.has_ended() => {
                     events.recycle(exchange).await;
-                    Piece::LastEvents(self.finish_stream(exchange))
+                    Piece::LastEvents(self.finish_stream(StreamMasker::finish, exchange))
                 }
                 Ok(()) => {
                     reply.0 = Rest::Events(events);
@@ -109,7 +109,7 @@ impl Inspector {
                 }
                 Err(interruption) => {
                     let stop = Stop::from(interruption);
-                    let mut last = self.finish_stream(exchange);
+                    let mut last = self.finish_stream(StreamMasker::break_off, exchange);
                     let Some(fault) = stop.fault() else { return Err(stop) };
                     // With an error event and without the last chunk, a broken stream cannot pass for a finished one.
                     last.extend_from_slice(fault.event(&exchange.outcome.findings.envelope).as_bytes());
@@ -166,7 +166,10 @@ impl Inspector {
     /// Waits for more of the stream, and inspects the events that are whole then.
     async fn events(&mut self, events: &mut Events, exchange: &mut Exchange<'_>) -> Result<(), Interruption> {
         self.charge.set(self.held_bytes(events))?;
-        events.read(exchange).await?;
+        let patience = self.masker.as_ref().and_then(|masker| masker.patience());
+        if !events.read(patience, exchange).await? {
+            self.masker.iter_mut().for_each(|masker| masker.wait_is_over());
+        }
         self.charge.set(self.held_bytes(events))?;
         while let Some(block) = events.next_block(exchange.policy.limits().reply_bytes.get() as usize)? {
             match self.event(&block, exchange).await {
@@ -175,7 +178,7 @@ impl Inspector {
                 result => result?,
             }
         }
-        Ok(())
+        Ok(self.charge.set(self.held_bytes(events))?)
     }
 
     fn held_bytes(&self, events: &Events) -> usize {
@@ -202,9 +205,9 @@ impl Inspector {
         masker.take_ready()
     }
 
-    fn finish_stream(&mut self, exchange: &mut Exchange<'_>) -> Vec<u8> {
+    fn finish_stream(&mut self, finish: fn(&mut StreamMasker), exchange: &mut Exchange<'_>) -> Vec<u8> {
         if let Some(masker) = &mut self.masker {
-            masker.finish();
+            finish(masker);
         }
         self.take_ready(exchange)
     }

@@ -1,9 +1,8 @@
-//! Turns the spans that rules found into masked text, and counts the masks.
+//! Writes masks into text, and counts them.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::borrow::Cow;
+use std::ops::Range;
 
-use super::Window;
 use crate::refusal::RuleId;
 
 /// How many masks each rule wrote.
@@ -23,58 +22,46 @@ impl Tally {
     }
 }
 
-/// The order of the fields is the order in which spans are written.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Span {
-    pub start: usize,
-    pub rule: usize,
-    pub end: usize,
+/// Bytes of a text that a rule hides.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mask {
+    pub range: Range<usize>,
+    pub rule: RuleId,
+    /// The secret began in an earlier piece of the text, which shows the mask. These bytes are only removed.
+    pub continues: bool,
 }
 
-#[derive(Default)]
-pub struct Masks {
-    waiting: BinaryHeap<Reverse<Span>>,
-    /// Everything before this position has been copied or masked.
-    written: usize,
+impl Mask {
+    /// What `masks`, which are in order, cover of one piece of the text, counted from that piece's start.
+    pub fn all_within(masks: &[Self], piece: &Range<usize>) -> Vec<Self> {
+        let later = &masks[masks.partition_point(|mask| mask.range.end <= piece.start)..];
+        later.iter().map_while(|mask| mask.within(piece)).collect()
+    }
+
+    fn within(&self, piece: &Range<usize>) -> Option<Self> {
+        let (start, end) = (self.range.start.max(piece.start), self.range.end.min(piece.end));
+        (start < end).then(|| Self {
+            range: start - piece.start..end - piece.start,
+            rule: self.rule.clone(),
+            continues: self.continues || self.range.start < piece.start,
+        })
+    }
 }
 
-impl Masks {
-    pub fn add(&mut self, span: Span) {
-        self.waiting.push(Reverse(span));
+/// `masks` are in order, and do not overlap.
+pub fn apply<'t>(text: &'t str, masks: &[Mask], tally: &mut Tally) -> Cow<'t, str> {
+    if masks.is_empty() {
+        return Cow::Borrowed(text);
     }
-
-    pub fn is_empty(&self) -> bool {
-        self.waiting.is_empty()
-    }
-
-    pub fn written(&self) -> usize {
-        self.written
-    }
-
-    /// The spans of the wanted rules, as they lie in the text without its first `skipped` bytes.
-    pub fn after(self, skipped: usize, is_wanted: impl Fn(usize) -> bool) -> Self {
-        let kept = self.waiting.into_iter().filter(|Reverse(span)| span.start >= skipped && is_wanted(span.rule));
-        let moved = kept.map(|Reverse(span)| Span { start: span.start - skipped, end: span.end - skipped, ..span });
-        Self { waiting: moved.map(Reverse).collect(), written: 0 }
-    }
-
-    /// Writes the text up to `settled`, before which no further span will start.
-    pub fn write(&mut self, window: Window, settled: usize, ids: &[RuleId], tally: &mut Tally) -> String {
-        let between = |from: usize, to: usize| &window.text[from - window.start..to - window.start];
-        let mut output = String::with_capacity(settled.saturating_sub(self.written));
-        while let Some(&Reverse(span)) = self.waiting.peek().filter(|Reverse(span)| span.start < settled) {
-            self.waiting.pop();
-            // A span that starts under the previous mask only lengthens it.
-            if span.start >= self.written {
-                output.extend([between(self.written, span.start), "[REDACTED:", &ids[span.rule], "]"]);
-                tally.count(&ids[span.rule]);
-            }
-            self.written = self.written.max(span.end);
+    let mut masked = String::with_capacity(text.len());
+    let mut copied = 0;
+    for mask in masks {
+        masked.push_str(&text[copied..mask.range.start]);
+        copied = mask.range.end;
+        if !mask.continues {
+            masked.extend(["[REDACTED:", &mask.rule, "]"]);
+            tally.count(&mask.rule);
         }
-        if settled > self.written {
-            output.push_str(between(self.written, settled));
-            self.written = settled;
-        }
-        output
     }
+    Cow::Owned(masked + &text[copied..])
 }

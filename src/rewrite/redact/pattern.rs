@@ -4,33 +4,59 @@
 //! All attempts advance together, one byte at a time, and two in the same state count as one.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use regex_automata::PatternID;
 use regex_automata::nfa::thompson::{NFA, State, Transition};
 use regex_automata::util::primitives::StateID;
 
-use super::Window;
-use super::masks::{Masks, Span};
-use crate::config::redaction::compile;
+use super::{LONGEST_UNDECIDED, Window, looks};
+use crate::config::redaction::{Check, compile};
 
-/// An attempt is given up after this many bytes without a match. That bounds what a stream holds back.
-pub const LONGEST_UNDECIDED: usize = 16 << 10;
-/// Rules see this many bytes before a match.
-pub const LOOK_BEHIND: usize = 24;
+/// A match that has grown to this length is reported, and the rest of it follows. So a secret can be of any length.
+const LONGEST_UNREPORTED: usize = 4 << 10;
 const UNSET: usize = usize::MAX;
 
-/// A match in progress, and the part of it to mask.
+/// A match in progress, and the part of it to mask. `start` is `UNSET` while it reads the context before a secret.
 #[derive(Clone, Copy)]
-pub struct Attempt {
+struct Attempt {
     state: StateID,
     start: usize,
     end: usize,
 }
 
-impl Attempt {
-    /// `None` while it reads the context before a secret.
-    pub fn start(&self) -> Option<usize> {
-        (self.start != UNSET).then_some(self.start)
+/// What one pattern has begun to match.
+#[derive(Clone, Default)]
+pub struct Run {
+    /// In order of preference.
+    attempts: Vec<Attempt>,
+    /// A match that they may yet lengthen.
+    growing: Option<Range<usize>>,
+    reported_until: usize,
+}
+
+impl Run {
+    pub fn is_over(&self) -> bool {
+        self.attempts.is_empty()
+    }
+
+    /// Where the secrets that it may yet report start.
+    pub fn starts(&self) -> impl Iterator<Item = usize> {
+        let attempts = self.attempts.iter().map(|attempt| attempt.start).filter(|&start| start != UNSET);
+        self.growing.iter().map(|growing| growing.start).chain(attempts)
+    }
+
+    pub fn earliest_start(&self) -> usize {
+        self.starts().min().unwrap_or(UNSET)
+    }
+
+    /// Whether a match from `start` is the rest of one that has been reported.
+    pub fn continues(&self, start: usize) -> bool {
+        start < self.reported_until
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.attempts.capacity() * size_of::<Attempt>()
     }
 }
 
@@ -44,24 +70,16 @@ pub struct Scratch {
     next: Vec<Attempt>,
 }
 
-/// What may not stand before a match.
-#[derive(Clone, Copy, Default)]
-pub struct Start {
-    pub starts_word: bool,
-    pub unless_after: &'static [String],
-}
-
 pub struct Pattern {
-    rule: usize,
     nfa: NFA,
     shortest: usize,
-    start: Start,
+    check: Check,
     /// The capture groups to mask. Group 0 is the whole match.
     masked_groups: Vec<usize>,
 }
 
 impl Pattern {
-    pub fn new(rule: usize, source: &str, start: Start) -> Result<Self, String> {
+    pub fn new(source: &str, check: Check) -> Result<Self, String> {
         let (nfa, shortest) = compile(source)?;
         let names = nfa.group_info().pattern_names(PatternID::ZERO).enumerate();
         let mut masked_groups: Vec<_> =
@@ -69,7 +87,7 @@ impl Pattern {
         if masked_groups.is_empty() {
             masked_groups.push(0);
         }
-        Ok(Self { rule, nfa, shortest, start, masked_groups })
+        Ok(Self { nfa, shortest, check, masked_groups })
     }
 
     pub fn shortest(&self) -> usize {
@@ -105,60 +123,60 @@ impl Pattern {
         }
     }
 
-    /// Whether what precedes `at`, and the room after it, allow a match.
-    pub fn fits_at(&self, window: Window, at: usize) -> bool {
-        let has_room = if window.is_last { window.end() - at >= self.shortest } else { at < window.end() };
-        let offset = at - window.start;
-        let before = &window.text.as_bytes()[offset.saturating_sub(LOOK_BEHIND)..offset];
-        has_room
-            && !(self.start.starts_word && ends_in_word(before))
-            && !self.start.unless_after.iter().any(|text| before.ends_with(text.as_bytes()))
-    }
-
     /// Reads from `from` until no attempt is left or the window ends, and gives the position of the first unread byte.
-    /// `attempts` is in order of preference.
+    /// `begin` says whether a match may begin at a position, and where its mask would start: a prefix may precede it.
     pub fn run(
         &self,
         window: Window,
         from: usize,
-        attempts: &mut Vec<Attempt>,
-        may_begin: impl Fn(usize) -> bool,
+        run: &mut Run,
+        begin: impl Fn(usize) -> Option<usize>,
         scratch: &mut Scratch,
-        masks: &mut Masks,
+        mut found: impl FnMut(usize, usize),
     ) -> usize {
         scratch.reached.resize(scratch.reached.len().max(self.nfa.states().len()), 0);
-        let mut growing: Option<Span> = None;
+        let mut report = |run: &mut Run| {
+            let Some(Range { start, end }) = run.growing.take() else { return };
+            let (secret, after) = window.bytes_from(start).split_at(end - start);
+            if run.continues(start) || looks::passes(self.check, secret, after) {
+                found(start, end);
+                run.reported_until = end;
+            }
+        };
         let mut at = from;
         // The end of the whole text is a step too: a match can finish there.
         while at < window.end() + usize::from(window.is_last) {
             scratch.step += 1;
-            let live = attempts.iter().filter(|attempt| at.saturating_sub(attempt.start) < LONGEST_UNDECIDED);
+            let live = run.attempts.iter().filter(|attempt| at.saturating_sub(attempt.start) < LONGEST_UNDECIDED);
             // A match ends the attempts that are less preferred.
             let matched = live.copied().find_map(|attempt| self.advance(attempt, window, at, scratch));
             if let Some(Attempt { start, end, .. }) = matched.filter(|found| found.start < found.end) {
-                match &mut growing {
-                    Some(span) if (span.start..span.end).contains(&start) => span.end = span.end.max(end),
-                    _ => growing
-                        .replace(Span { start, end, rule: self.rule })
-                        .into_iter()
-                        .for_each(|span| masks.add(span)),
+                match &mut run.growing {
+                    Some(growing) if growing.contains(&start) => growing.end = growing.end.max(end),
+                    _ => {
+                        report(run);
+                        run.growing = Some(start..end);
+                    }
                 }
-                // The others can only lengthen this mask. Moving them to its last byte lets it be written now, and
-                // lets a secret be of any length.
-                scratch.next.iter_mut().filter(|other| other.start == start).for_each(|other| other.start = end - 1);
+                // The others can only lengthen this match, so they need no text before its last character.
+                let last = window.start + window.text.floor_char_boundary(end - 1 - window.start);
+                scratch.next.iter_mut().filter(|other| other.start == start).for_each(|other| other.start = last);
             }
-            if self.fits_at(window, at) && may_begin(at) {
-                self.advance(Attempt { state: self.nfa.start_anchored(), start: UNSET, end: 0 }, window, at, scratch);
+            if let Some(start) = begin(at) {
+                let start = if self.masked_groups == [0] { start } else { UNSET };
+                self.advance(Attempt { state: self.nfa.start_anchored(), start, end: 0 }, window, at, scratch);
             }
-            attempts.clear();
-            std::mem::swap(attempts, &mut scratch.next);
+            run.attempts.clear();
+            std::mem::swap(&mut run.attempts, &mut scratch.next);
             at += 1;
-            if attempts.is_empty() {
+            if let Some(growing) = &run.growing
+                && (growing.len() >= LONGEST_UNREPORTED || run.attempts.iter().all(|other| other.start >= growing.end))
+            {
+                report(run);
+            }
+            if run.is_over() {
                 break;
             }
-        }
-        if let Some(span) = growing {
-            masks.add(span);
         }
         at
     }
@@ -204,15 +222,5 @@ impl Pattern {
                 None => scratch.alternatives.pop()?,
             };
         }
-    }
-}
-
-/// An escape such as `\n`, `%20` or a terminal's `ESC[1;31m` ends in a letter or a digit, but is no part of the next word.
-fn ends_in_word(text: &[u8]) -> bool {
-    match text {
-        [] | [.., b'\\', b'n' | b'r' | b't'] => false,
-        [.., b'%', high, low] if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() => false,
-        [code @ .., b'm' | b'K'] => code.iter().rfind(|byte| !matches!(byte, b'0'..=b'9' | b';')) != Some(&b'['),
-        [.., last] => last.is_ascii_alphanumeric(),
     }
 }

@@ -4,7 +4,6 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use regex_automata::meta::Regex;
 
-use super::pattern::LONGEST_UNDECIDED;
 use super::*;
 
 const PEER_TOKEN: &str = "correct-peer-token-0001";
@@ -23,6 +22,10 @@ fn redactor(settings: &str, tokens: &[&str]) -> Redactor {
 /// Credentials are put together here, so that the source holds nothing for a secret scanner.
 fn key(prefix: &str, length: usize) -> String {
     prefix.chars().chain("Zq3xK8mW1v".chars().cycle().take(length)).collect()
+}
+
+fn jwt() -> String {
+    [key("eyJ", 20), key("eyJ", 40), key("", 43)].join(".")
 }
 
 fn marker(side: &str, kind: &str) -> String {
@@ -85,6 +88,23 @@ fn samples() -> Vec<(&'static str, &'static str, String, &'static str)> {
         ("authorization", "Authorization: Bearer ", key("", 5), "."),
         ("authorization", r#"{\"proxy-authorization\": \"basic "#, key("", 14) + "==", r#"\"}"#),
         ("authorization", "Authorization: ", key("", 32), "\r\n"),
+        ("url_password", "postgres://app:", key("$", 12), "@db"),
+        ("jwt", "https://a.example/x and ", jwt(), ""),
+        ("jwt", "https://a.example/x,", jwt(), ""),
+        ("github_token", "https://a.example/?X-Amz-Signature=00ff&t=", key("ghp_", 36), ""),
+        ("groq_key", "GROQ_API_KEY=", key("gsk_", 52), "\n"),
+        ("named_secret", "DB_PASSWORD=", key("", 10), "\nDB_PORT=5432"),
+        ("named_secret", "export SECRET_KEY='", key("(a&b;#", 30), "'"),
+        ("named_secret", "Server=db;Password=", key("p@", 10), ";User Id=app"),
+        ("named_secret", "https://a.example/v1?api_key=", key("", 24), "&q=1"),
+        ("named_secret", "Cookie: theme=dark; sessionid=", key("", 32), "; a=b"),
+        ("named_secret", "machine a.example login me password ", key("", 14), "\n"),
+        ("named_secret", "login --token ", key("", 20), " --quiet"),
+        ("named_secret", "- name: DB_PASSWORD\n  value: ", key("", 14), "\n"),
+        ("named_secret", "api_key: str = \"", key("", 24), "\""),
+        ("named_secret", "<password>", key("", 14), "</password>"),
+        ("named_secret", "  client-key-data: ", key("+/", 600) + "==", "\n"),
+        ("named_secret", "Your API key for the shop is **", key("", 24), "**."),
     ]
 }
 
@@ -102,12 +122,27 @@ fn harmless() -> Vec<String> {
         "hf_hub_download npm_config_registry pypi-publish xoxb-your-token-goes-right-here",
         "123e4567-e89b-12d3-a456-426614174000 da39a3ee5e6b4b0d3255bfef95601890afd80709",
         "abcdef, crabcake, spin77, éTCK-12345",
+        "postgres://app:$DB_PASSWORD@db postgres://%s:%s@%s mysql://user:password@host redis://:****@cache",
+        "Authorization: Bearer YOUR_ACCESS_TOKEN -H 'Authorization: Bearer your-token-here' Authorization: Token api_key",
+        "docker://alpine:3.19@sha256:c5b1261d6d3e43071626931fc004f70149baeba2c8ec672bd4f27761f8e1ad6b",
+        "API_KEY=${API_KEY} password: '{{ vault_db_password }}' token = os.environ['GITHUB_TOKEN'] secret=%(secret)s",
+        "OPENAI_API_KEY=sk-xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx ANTHROPIC_API_KEY=sk-ant-api03-your-key-goes-right-here",
+        "password = getPasswordFromEnvironment() key: TLS_AES_256_GCM_SHA384 max_tokens=4096 PWD=/srv/app2/x86_64",
+        "cache_key: da39a3ee5e6b4b0d3255bfef95601890afd80709 session_id=123e4567-e89b-12d3-a456-426614174000",
+        "password_hash=da39a3ee5e6b4b0d3255bfef95601890afd80709 key: 123e4567-e89b-12d3-a456-426614174000",
         "Grüße, 世界 🙂\r\n",
     ];
     let mention = format!("from {} to {}", marker("BEGIN", "PRIVATE KEY"), marker("END", "PRIVATE KEY"));
     let link = |name| format!("https://b.example/a.pdf?{name}={}&Expires=1", key("AKIA", 16).to_uppercase());
     let links = [link("X-Amz-Credential"), link("AWSAccessKeyId")].join(" ");
-    let built = [mention, links, block("PUBLIC KEY", "\n", 2), key("pk_live_", 24), key("eyJ", 80)];
+    let signed = [
+        format!("https://b.example/a.pdf?token={} https://b.example/files/{}/a.pdf", jwt(), jwt()),
+        format!("https://b.example/a?X-Amz-Security-Token={}&X-Amz-Signature={}", key("%2F", 200), key("", 64)),
+        format!("https://b.example/a?sv=2024-11-04&token={}&sig={}%3D", key("", 30), key("", 43)),
+    ];
+    let public = format!("public_key={} nextPageToken: {} key_id={}", key("", 44), key("", 44), key("", 24));
+    let built =
+        [mention, links, signed.join(" "), public, block("PUBLIC KEY", "\n", 2), key("pk_live_", 24), key("eyJ", 80)];
     texts.map(String::from).into_iter().chain(built).collect()
 }
 
@@ -122,16 +157,26 @@ fn whole(redactor: &Redactor, text: &str) -> (String, Vec<(String, u32)>) {
 
 /// Sends chunks of the given numbers of characters, over and over.
 fn streamed(redactor: &Redactor, text: &str, sizes: &[usize]) -> (String, Vec<(String, u32)>) {
-    let (mut holdback, mut tally, mut output) = (Holdback::default(), Tally::default(), String::new());
+    let (mut scanner, mut tally) = (Scanner::default(), Tally::default());
     let (mut rest, mut sizes) = (text.chars(), sizes.iter().cycle());
+    let mut early = Vec::new();
     while !rest.as_str().is_empty() {
-        let chunk: String = rest.by_ref().take(*sizes.next().unwrap()).collect();
-        output += &holdback.push(redactor, &chunk, &mut tally);
-        assert!(holdback.held_bytes() <= LONGEST_UNDECIDED);
+        let from = scanner.decided();
+        scanner.push(redactor, &rest.by_ref().take(*sizes.next().unwrap()).collect::<String>());
+        assert!(scanner.end() - scanner.decided() <= 2 * LONGEST_UNDECIDED);
+        early.push((from..scanner.decided(), Mask::all_within(scanner.masks(), &(from..scanner.decided()))));
     }
-    output += &holdback.finish(redactor, &mut tally);
-    assert_eq!(holdback.held_bytes(), 0);
-    (output, counts(&tally))
+    scanner.hurry(redactor, Urgency::Ended);
+    for (range, masks) in early {
+        assert_eq!(Mask::all_within(scanner.masks(), &range), masks, "decided text has changed");
+    }
+    (apply(text, scanner.masks(), &mut tally).into_owned(), counts(&tally))
+}
+
+fn scanned(redactor: &Redactor, text: &str) -> Scanner {
+    let mut scanner = Scanner::default();
+    scanner.push(redactor, text);
+    scanner
 }
 
 #[test]
@@ -148,21 +193,47 @@ fn each_rule_masks_its_secret_however_it_is_split() {
 }
 
 #[test]
-fn each_rule_has_a_sample_and_can_be_switched_off() {
-    let samples = samples();
-    for id in REDACTOR.rule_ids() {
-        let (_, before, secret, after) = samples.iter().find(|sample| sample.0 == &**id).expect(id);
-        let text = format!("{before}{secret}{after}");
-        let without = redactor(&format!("disabled_rules = ['{id}']\n{OWN_RULES}"), &[PEER_TOKEN]);
-        assert_eq!(whole(&without, &text).0, text);
+fn what_a_disabled_rule_matches_passes_the_wider_rules_too() {
+    for (id, before, secret, after) in samples() {
+        let without = REDACTOR.without(&[id.to_owned()]);
+        for before in [before, if before.is_empty() { "PASSWORD=" } else { before }] {
+            let text = format!("{before}{secret}{after}");
+            let masked = whole(&without, &text).0;
+            assert!(masked == text && streamed(&without, &text, &[1]).0 == text, "{id}: {masked}");
+        }
     }
 }
 
 #[test]
-fn the_manual_lists_each_built_in_rule() {
+fn a_disabled_rule_lets_only_its_own_matches_through() {
+    let without = redactor("disabled_rules = ['openai_key', 'named_secret']", &[]);
+    let text = format!("A_KEY={} B_KEY={} C_KEY={}", key("sk-", 48), key("gsk_", 52), key("", 30));
+    let expected = text.replace(&key("gsk_", 52), "[REDACTED:groq_key]");
+    assert_eq!(whole(&without, &text).0, expected);
+    assert!(without.rule_ids().all(|id| !["openai_key", "named_secret"].contains(&&**id)));
+}
+
+#[test]
+fn an_operators_rule_replaces_a_built_in_one_that_is_not_core() {
+    let own = redactor("rules = [{ id = 'groq_key', pattern = 'groq-[0-9]+' }]", &[]);
+    assert_eq!(whole(&own, &key("groq-12 gsk_", 52)).0, key("[REDACTED:groq_key] gsk_", 52));
+    assert_eq!(own.rule_ids().filter(|id| &***id == "groq_key").count(), 1);
+}
+
+#[test]
+fn each_form_compiles_and_the_forms_of_a_rule_stand_together() {
+    for (index, form) in built_in_rules().forms().enumerate() {
+        assert!(Prefixes::get().form(index).pattern().shortest() > 0, "{}", form.id);
+    }
+    let ids: Vec<_> = REDACTOR.rule_ids().collect();
+    assert_eq!(ids.iter().collect::<std::collections::HashSet<_>>().len(), ids.len());
+}
+
+#[test]
+fn the_manual_lists_each_core_rule() {
     let manual = include_str!("../../../docs/content.md");
-    for id in redactor("", &[]).rule_ids() {
-        assert!(manual.contains(&format!("| `{id}` |")), "{id}");
+    for id in built_in_rules().core.iter().map(|form| &form.id) {
+        assert!(manual.contains(&format!("`{id}`")), "{id}");
     }
 }
 
@@ -171,7 +242,7 @@ fn when_off_nothing_is_masked_or_held() {
     let off = redactor("enabled = false", &[PEER_TOKEN]);
     let text = format!("{PEER_TOKEN} {}", key("sk-", 48));
     assert_eq!(whole(&off, &text).0, text);
-    assert_eq!(Holdback::default().push(&off, &text, &mut Tally::default()), text);
+    assert_eq!(scanned(&off, &text).decided(), text.len());
 }
 
 #[test]
@@ -205,6 +276,10 @@ fn a_json_key_can_show_that_its_value_is_a_credential() {
         ("SecretAccessKey", key("", 40), "[REDACTED:aws_secret_key]"),
         ("aws_session_token", key("", 200), "[REDACTED:aws_secret_key]"),
         ("nöte", "Bearer certificates".into(), "Bearer certificates"),
+        ("password", key("", 12), "[REDACTED:named_secret]"),
+        ("clientSecret", key("+/", 41) + "=", "[REDACTED:named_secret]"),
+        ("password", "required".into(), "required"),
+        ("key", "da39a3ee5e6b4b0d3255bfef95601890afd80709".into(), "da39a3ee5e6b4b0d3255bfef95601890afd80709"),
         ("note", key("sk-", 48), "[REDACTED:openai_key]"),
     ] {
         assert_eq!(REDACTOR.redact_value(name, &value, &mut Tally::default()), expected, "{name}");
@@ -218,21 +293,78 @@ fn only_what_could_begin_a_secret_is_held() {
         ("It lists the disks", ""),
         ("The key is sk-pr", "sk-pr"),
         ("Send Authorization: Bearer ", ""),
+        ("DB_PASSWORD=Zq", "Zq"),
+        ("DB_PASSWORD_FILE=Zq", ""),
         ("Open http://host:80", "80"),
         ("That is correct", "correct"),
         ("That is correct.\n", ""),
     ] {
-        let mut holdback = Holdback::default();
-        assert_eq!(holdback.push(&REDACTOR, chunk, &mut Tally::default()) + held, chunk);
-        assert_eq!(holdback.held_bytes(), held.len());
+        assert_eq!(&chunk[scanned(&REDACTOR, chunk).decided()..], held);
     }
 }
 
 #[test]
 fn what_is_held_does_not_tell_a_right_guess_from_a_wrong_one() {
-    let release = |guess: &str| Holdback::default().push(&REDACTOR, guess, &mut Tally::default());
-    for length in 2..PEER_TOKEN.len() - 1 {
-        assert_eq!(release(&PEER_TOKEN[..=length]), release(&format!("{}Z", &PEER_TOKEN[..length])));
+    for token in [PEER_TOKEN, "zq3xk8m"] {
+        let redactor = redactor("", &[token]);
+        for urgency in [Urgency::Others, Urgency::Quiet, Urgency::Bound] {
+            let seen = |guess: &str| {
+                let mut scanner = scanned(&redactor, guess);
+                let at_once = scanner.decided();
+                scanner.hurry(&redactor, urgency);
+                (at_once, scanner.decided(), scanner.masks().to_vec())
+            };
+            for length in 2..token.len() - 1 {
+                assert_eq!(seen(&token[..=length]), seen(&format!("{}Z", &token[..length])));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_quiet_agents_tail_is_released_unless_a_secret_is_likely() {
+    for (before, tail, is_masked) in [
+        ("Your grade is ", "A", false),
+        ("It starts with ", "sk-", false),
+        ("Install ", "sk-learn", false),
+        ("Open http://localhost:", "8080.", false),
+        ("The password is ", "wrong", false),
+        ("PASSWORD=", "${DB_PW}", false),
+        ("https://a.example/?token=", "eyJZq3xK8mW", false),
+        ("https://a.example/?X-Amz-Algorithm=a&X-Amz-Security-Token=", "Zq3xK8mW", false),
+        ("The key is ", "sk-proj-Zq3x", true),
+        ("It is ", "gsk_Zq3x", true),
+        ("DB_PASSWORD=", "Zq3x", true),
+        ("postgres://app:", "Zq3x", true),
+    ] {
+        let mut scanner = scanned(&REDACTOR, &format!("{before}{tail}"));
+        scanner.hurry(&REDACTOR, Urgency::Quiet);
+        let masked: Vec<_> = scanner.masks().iter().map(|mask| mask.range.clone()).collect();
+        assert_eq!(masked, Vec::from_iter(is_masked.then_some(before.len()..scanner.end())), "{before}{tail}");
+        assert_eq!(scanner.decided(), scanner.end());
+    }
+}
+
+#[test]
+fn no_prefix_counts_in_the_middle_of_an_encoded_file() {
+    for prefix in ["-sk-", "_hf_", "/AIza", "+gsk_", "a2ag_", "\r\nZq/AIza", "\nABSK"] {
+        let file = format!("data:image/png;base64,{}{}", key("", 300), key(prefix, 300));
+        assert_eq!(whole(&REDACTOR, &file).0, file);
+    }
+    let list = [key("sk-", 90), key("AIza", 90), key("gsk_", 52)].join("\n");
+    assert_eq!(whole(&REDACTOR, &list).0, "[REDACTED:openai_key]\n[REDACTED:google_key]\n[REDACTED:groq_key]");
+}
+
+#[test]
+fn random_files_in_either_alphabet_keep_their_bytes() {
+    use base64::prelude::*;
+    let mut random = fastrand::Rng::with_seed(9900);
+    for alphabet in [BASE64_STANDARD, BASE64_URL_SAFE] {
+        let file = alphabet.encode(std::iter::repeat_with(|| random.u8(..)).take(750_000).collect::<Vec<_>>());
+        let lines: Vec<_> = file.as_bytes().chunks(76).map(String::from_utf8_lossy).collect();
+        for text in [&file, &lines.join("\r\n")] {
+            assert_eq!(REDACTOR.find(text), []);
+        }
     }
 }
 
@@ -307,11 +439,18 @@ proptest! {
     }
 
     #[test]
+    fn any_split_gives_the_same_with_rules_off(text in tricky_text(), sizes in chunk_sizes()) {
+        let without = REDACTOR.without(&["openai_key", "jwt", "guard_token", "groq_key"].map(String::from));
+        prop_assert_eq!(streamed(&without, &text, &sizes), whole(&without, &text));
+    }
+
+    #[test]
     fn text_with_nothing_to_mask_comes_out_identical(
         parts in prop::collection::vec(prop_oneof![select(harmless()), "[d-z世é🙂_:/-]{0,12}"], 0..8),
         sizes in chunk_sizes(),
     ) {
-        let text = parts.join(" ");
+        // After a mere space, one part could be the value of a name that ends another.
+        let text = parts.join(" and then ");
         prop_assert!(matches!(REDACTOR.redact(&text, &mut Tally::default()), Cow::Borrowed(_)));
         prop_assert_eq!(streamed(&REDACTOR, &text, &sizes), (text, Vec::new()));
     }
@@ -322,9 +461,9 @@ proptest! {
         text in "[abé \n]{0,24}",
         sizes in chunk_sizes(),
     ) {
-        let source = if Pattern::new(0, &source, Start::default()).is_ok() { source } else { source + "a" };
-        let patterns = Patterns::new(vec![Pattern::new(0, &source, Start::default()).unwrap()]);
-        let redactor = Redactor { ids: vec!["own".into()], literals: Literals::new(&[]), patterns };
+        let source = if Pattern::new(&source, Check::Anything).is_ok() { source } else { source + "a" };
+        let rules = vec![crate::config::redaction::Rule { id: "own".into(), pattern: source.clone() }];
+        let redactor = Redactor::new(&Redaction { rules, ..Redaction::default() }, &[]).unwrap();
         let between: Vec<_> = Regex::new(&source).unwrap().split(&text).map(|span| &text[span.range()]).collect();
         let expected = between.join("[REDACTED:own]");
         prop_assert_eq!(&whole(&redactor, &text).0, &expected);

@@ -1,0 +1,124 @@
+//! Finds what to mask in a text that arrives in chunks.
+
+use super::search::Search;
+use super::{LOOK_BEHIND, Mask, Redactor, Window, looks};
+
+/// Why a tail must be judged before the rest of the text has come. If it proves to begin a secret, the rest is masked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    /// Other events are waiting. The tail goes only if no secret is likely.
+    Others,
+    /// The agent is quiet. A likely secret is masked, and what may begin a listed secret stays held.
+    Quiet,
+    /// The agent has turned to another text. What may begin a listed secret is masked too, unless it reads as prose.
+    Abandoned,
+    /// It can be held no longer. What may begin a listed secret is masked, whatever it is.
+    Bound,
+    /// The text should be complete, so it is judged as it stands.
+    Ended,
+}
+
+/// The state of one text. Every call must pass the same `Redactor`.
+#[derive(Clone, Default)]
+pub struct Scanner {
+    /// The end of the text that rules still need, and some bytes before it.
+    tail: String,
+    tail_start: usize,
+    seams: Vec<usize>,
+    search: Search,
+}
+
+impl Scanner {
+    pub fn push(&mut self, redactor: &Redactor, chunk: &str) {
+        let from = self.end();
+        if !redactor.enabled {
+            self.tail_start += chunk.len();
+            self.search.spans.decided = self.tail_start;
+            return;
+        }
+        self.tail.push_str(chunk);
+        let window = Window { text: &self.tail, start: self.tail_start, seams: &self.seams, is_last: false };
+        self.search.read(redactor, window, from);
+
+        // A prefix is found at its end, and its rule looks behind its start.
+        let unneeded = (self.search.needed_from - self.tail_start).saturating_sub(2 * LOOK_BEHIND);
+        if unneeded > self.tail.len() / 4 {
+            let unneeded = self.tail.floor_char_boundary(unneeded);
+            self.tail.drain(..unneeded);
+            self.tail_start += unneeded;
+            self.seams.retain(|&seam| seam >= self.tail_start);
+            // One large chunk must not pin its memory for the life of the stream.
+            self.tail.shrink_to(2 * self.tail.len());
+        }
+    }
+
+    /// The next chunk is a message of its own, so a word may start with it.
+    pub fn mark_seam(&mut self) {
+        if !self.tail.is_empty() && self.seams.last() != Some(&self.end()) {
+            self.seams.push(self.end());
+        }
+    }
+
+    /// Decides the tail, if `urgency` allows that. More text may still follow.
+    pub fn hurry(&mut self, redactor: &Redactor, urgency: Urgency) {
+        if self.decided() == self.end() {
+            return;
+        }
+        let window = Window { text: &self.tail, start: self.tail_start, seams: &self.seams, is_last: true };
+        // Nothing here may depend on how much of a listed secret the tail has right.
+        let literal_tail = match (self.search.literal_tail(redactor, window), urgency) {
+            (Some(_), Urgency::Others | Urgency::Quiet) => return,
+            (Some(tail), Urgency::Abandoned) if looks::is_prose(window.bytes_from(tail.start)) => None,
+            (tail, _) => tail,
+        };
+        let mut ended = self.search.clone_for_ending();
+        if urgency != Urgency::Ended {
+            literal_tail.into_iter().for_each(|span| ended.spans.add(redactor, span));
+            ended.add_likely_spans(redactor, window);
+        }
+        ended.read(redactor, window, window.end());
+        let masks = ended.into_masks();
+        if urgency == Urgency::Others && masks.last().is_some_and(|mask| mask.range.end > self.decided()) {
+            return;
+        }
+        masks.into_iter().for_each(|mask| self.search.spans.mask(mask));
+        self.search.spans.decided = window.end();
+    }
+
+    /// The length of the text so far.
+    pub fn end(&self) -> usize {
+        self.tail_start + self.tail.len()
+    }
+
+    /// The masks of the text before this position will not change.
+    pub fn decided(&self) -> usize {
+        self.search.spans.decided
+    }
+
+    /// Whether a secret that began before `position` may still go on.
+    pub fn is_inside_secret_since(&self, position: usize) -> bool {
+        self.search.needed_from < position
+    }
+
+    /// The last bytes of the text: all of it, or more than a hundred.
+    pub fn tail(&self) -> &str {
+        &self.tail
+    }
+
+    /// In order.
+    pub fn masks(&self) -> &[Mask] {
+        &self.search.spans.masks
+    }
+
+    /// Drops the masks that nobody will ask for again. The last stays, since it may grow.
+    pub fn forget_masks_before(&mut self, position: usize) {
+        let masks = &mut self.search.spans.masks;
+        let done = masks.partition_point(|mask| mask.range.end <= position).min(masks.len().saturating_sub(1));
+        masks.drain(..done);
+        masks.shrink_to(4 * masks.len());
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.tail.capacity() + self.seams.capacity() * size_of::<usize>() + self.search.held_bytes()
+    }
+}

@@ -1,5 +1,6 @@
 //! Why a request is refused, and what the caller and the operator are told.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 /// What a reason says by default. The label is a stable name: scripts and dashboards use it.
@@ -146,8 +147,8 @@ pub struct Refusal {
     pub status: u16,
     /// The JSON-RPC error code.
     pub code: Option<i32>,
-    /// What the caller should change. It is static, so it cannot repeat a caller's text.
-    pub message: &'static str,
+    /// What the caller should change. It never repeats a caller's text.
+    pub message: Cow<'static, str>,
     /// The setting that would allow the request, for the operator's log.
     pub fix: &'static str,
     /// The host, origin or route at fault, for the operator's log. It is a caller's text.
@@ -158,7 +159,7 @@ pub struct Refusal {
 impl From<Reason> for Refusal {
     fn from(reason: Reason) -> Self {
         let Row { status, code, message, fix, .. } = reason.row();
-        Self { reason, status, code, message, fix, subject: None, retry_after: None }
+        Self { reason, status, code, message: message.into(), fix, subject: None, retry_after: None }
     }
 }
 
@@ -177,8 +178,13 @@ impl Refusal {
         Self::invalid_call(-32602, message)
     }
 
+    pub fn body_too_large(limit: usize) -> Self {
+        let message = format!("The body is over the limit of {limit} bytes. Send less, or link to large files.");
+        Self { message: message.into(), ..Reason::BodyTooLarge.into() }
+    }
+
     pub fn saying(self, message: &'static str) -> Self {
-        Self { message, ..self }
+        Self { message: message.into(), ..self }
     }
 
     pub fn fixed_by(self, fix: &'static str) -> Self {

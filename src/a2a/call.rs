@@ -20,11 +20,25 @@ pub struct Envelope {
     /// The JSON-RPC `id`, as it was spelled.
     pub id: Option<String>,
     pub operation: Option<Operation>,
+    /// The client asked for a stream, and takes a JSON error in a 200 for an empty one.
+    pub reads_only_events: bool,
+}
+
+impl Envelope {
+    /// Whether an error in a 200 reaches this client only as an event.
+    pub fn needs_event(&self) -> bool {
+        match self.operation {
+            Some(operation) => {
+                operation.is_streamed() && (self.reads_only_events || self.dialect.version == Version::V03)
+            }
+            None => self.reads_only_events,
+        }
+    }
 }
 
 impl Default for Envelope {
     fn default() -> Self {
-        Self { dialect: Dialect::JSON_RPC, id: None, operation: None }
+        Self { dialect: Dialect::JSON_RPC, id: None, operation: None, reads_only_events: false }
     }
 }
 
@@ -34,7 +48,10 @@ pub struct References {
     /// The task that the call acts on or continues.
     pub task: Option<String>,
     pub other_tasks: Vec<String>,
+    /// A push config's id that some server would take for the task's.
+    pub possible_task: Option<String>,
     pub context: Option<String>,
+    pub message_id: Option<String>,
     pub webhooks: Vec<String>,
 }
 
@@ -102,6 +119,17 @@ pub fn check_rest_body(body: Value<'_>) -> Result<(), Refusal> {
     }
     if ["jsonrpc", "method", "params"].iter().any(|name| body.field(name).is_some()) {
         return Err(Refusal::invalid_params("A REST route cannot carry a JSON-RPC body. Use the card's JSON-RPC URL."));
+    }
+    Ok(())
+}
+
+/// Go reads a list of numbers as a file's bytes, which would pass screening unread.
+fn check_files(message: Value<'_>) -> Result<(), Refusal> {
+    let parts = message.spellings("parts").chain(message.spellings("content")).flat_map(Value::items);
+    for holder in parts.flat_map(|part| part.spellings("file").chain([part])) {
+        if ["raw", "bytes", "fileWithBytes"].iter().any(|name| holder.spellings(name).any(|bytes| !bytes.is_string())) {
+            return Err(Refusal::invalid_params("A file's bytes must be a string in base64."));
+        }
     }
     Ok(())
 }
@@ -185,28 +213,41 @@ impl References {
 
     fn read_params(&mut self, operation: Operation, dialect: Dialect, params: Value<'_>) -> Result<(), Refusal> {
         self.read_ids(params)?;
+        check_files(params)?;
         // 0.3 REST also takes the message as `request`.
         for name in ["message", "request"] {
             if let Some(message) = only(params, name)? {
                 self.read_ids(message)?;
+                check_files(message)?;
+                self.message_id = message.text_field("messageId").and_then(|id| checked_id(&id).ok());
             }
         }
         if operation.acts_on_one_task() {
-            // In 1.0 a push call's `id` is the config's, but Hermes takes it for the task's when
-            // there is no `taskId` in that very spelling.
-            let has_task_id = params.get("taskId").and_then(Value::as_str).is_some_and(|id| !id.is_empty());
-            let id_is_the_config = operation.is_push_config()
-                && (dialect.binding == Binding::Rest
-                    || (has_task_id && (dialect.version == Version::V1 || operation == Operation::SetPushConfig)));
-            if !id_is_the_config {
-                agree(&mut self.task, &only_string(params, "id")?)?;
-            }
+            self.read_bare_id(operation, dialect, params)?;
             self.read_resource_names(params)?;
         }
         if operation == Operation::SetPushConfig {
             self.read_webhook(params)?;
         }
         self.read_webhook_holders(operation, params)
+    }
+
+    /// `id` names the task, except in a push call that names the task in another field.
+    fn read_bare_id(&mut self, operation: Operation, dialect: Dialect, params: Value<'_>) -> Result<(), Refusal> {
+        if operation.is_push_config() && dialect.binding == Binding::Rest {
+            return Ok(());
+        }
+        let is_given = |id: Option<Value<'_>>| id.and_then(Value::as_str).is_some_and(|id| !id.is_empty());
+        let may_name_a_config =
+            operation.is_push_config() && (dialect.version == Version::V1 || operation == Operation::SetPushConfig);
+        if !may_name_a_config || !is_given(params.field("taskId")) {
+            return agree(&mut self.task, &only_string(params, "id")?);
+        }
+        // Hermes knows only this very spelling, and without it takes `id` for the task's.
+        if !is_given(params.get("taskId")) {
+            agree(&mut self.possible_task, &only_string(params, "id")?)?;
+        }
+        Ok(())
     }
 
     fn read_ids(&mut self, object: Value<'_>) -> Result<(), Refusal> {
@@ -233,9 +274,14 @@ impl References {
     fn read_resource_names(&mut self, object: Value<'_>) -> Result<(), Refusal> {
         for field in ["name", "parent"] {
             let name = only_string(object, field)?;
-            match name.split('/').collect::<Vec<_>>()[..] {
+            match name.splitn(5, '/').collect::<Vec<_>>()[..] {
                 [""] => {}
-                ["tasks", id] | ["tasks", id, "pushNotificationConfigs", _] if !id.is_empty() => {
+                // Java leaves out the id of a config that has none.
+                ["tasks", id]
+                | ["tasks", id, "pushNotificationConfigs"]
+                | ["tasks", id, "pushNotificationConfigs", _]
+                    if !id.is_empty() =>
+                {
                     agree(&mut self.task, id)?
                 }
                 _ => {
@@ -314,6 +360,9 @@ mod tests {
             ("GetTask", r#"{"id":"t","taskId":"t"}"#),
             ("GetTaskPushNotificationConfig", r#"{"taskId":"t","id":"config"}"#),
             ("GetTaskPushNotificationConfig", r#"{"id":"t"}"#),
+            ("CreateTaskPushNotificationConfig", r#"{"task_id":"t","id":"config"}"#),
+            ("ListTaskPushNotificationConfig", r#"{"taskId":"t"}"#),
+            ("tasks/pushNotification/set", r#"{"config":{"name":"tasks/t/pushNotificationConfigs"}}"#),
             ("tasks/pushNotificationConfig/get", r#"{"id":"t","pushNotificationConfigId":"c"}"#),
             ("SendMessage", r#"{"message":{"task_id":"t"}}"#),
             ("message/send", r#"{"request":{"TASKID":"t"}}"#),
@@ -330,7 +379,9 @@ mod tests {
             ("GetTask", r#"{"id":["x"]}"#),
             ("GetTask", r#"{"id":7}"#),
             ("GetTask", r#"{"id":"a\u0000b"}"#),
-            ("GetTaskPushNotificationConfig", r#"{"task_id":"mine","id":"theirs"}"#),
+            ("tasks/pushNotificationConfig/get", r#"{"task_id":"mine","id":"theirs"}"#),
+            ("SendMessage", r#"{"message":{"parts":[{"raw":[73,103]}]}}"#),
+            ("message/send", r#"{"message":{"parts":[{"file":{"Bytes":[73]}}]}}"#),
             ("SendMessage", r#"{"message":{"taskId":"a","task_id":"b"}}"#),
             ("SendMessage", r#"{"message":{"contextId":"a"},"contextId":"b"}"#),
             ("SendMessage", r#"{"message":{"referenceTaskIds":"a"}}"#),

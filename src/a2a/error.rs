@@ -1,10 +1,12 @@
 //! Error bodies in the caller's own dialect.
 
+use std::borrow::Cow;
+
 use http::StatusCode;
 
 use super::call::Envelope;
 use super::json::quote;
-use super::{Binding, Operation, Version};
+use super::{Binding, Version};
 use crate::refusal::{Reason, Refusal};
 
 pub struct ErrorReply {
@@ -17,7 +19,7 @@ pub struct ErrorReply {
 pub struct Fault {
     status: u16,
     code: Option<i32>,
-    message: &'static str,
+    message: Cow<'static, str>,
     /// `ErrorInfo`'s reason and domain. The Python client picks its exception by the reason.
     info: (&'static str, &'static str),
     /// A stock agent gives this error, so JSON-RPC carries it in a 200.
@@ -36,7 +38,7 @@ impl From<&Refusal> for Fault {
         Self {
             status: refusal.status,
             code: refusal.code,
-            message: refusal.message,
+            message: refusal.message.clone(),
             info: stock_reason.map_or((refusal.reason.label(), "a2a-guard"), |reason| (reason, "a2a-protocol.org")),
             stock: stock_reason.is_some(),
         }
@@ -45,17 +47,13 @@ impl From<&Refusal> for Fault {
 
 impl Fault {
     pub fn of_agent(status: u16, kind: &'static str, message: &'static str) -> Self {
-        Self { status, code: Some(-32603), message, info: (kind, "a2a-guard"), stock: false }
+        Self { status, code: Some(-32603), message: message.into(), info: (kind, "a2a-guard"), stock: false }
     }
 
     pub fn reply(&self, envelope: &Envelope) -> ErrorReply {
         let in_a_200 = self.stock && envelope.dialect.binding == Binding::JsonRpc;
         let status = if in_a_200 { 200 } else { self.status };
-        // A 0.3 client that asked for a stream reads nothing but events from a 200.
-        if in_a_200
-            && envelope.dialect.version == Version::V03
-            && envelope.operation.is_some_and(Operation::is_streamed)
-        {
+        if in_a_200 && envelope.needs_event() {
             return ErrorReply {
                 status,
                 content_type: "text/event-stream",
@@ -71,7 +69,7 @@ impl Fault {
     }
 
     fn json(&self, envelope: &Envelope) -> String {
-        let message = quote(self.message);
+        let message = quote(&self.message);
         let (reason, domain) = (self.info.0.to_ascii_uppercase(), self.info.1);
         let details = format!(
             r#"[{{"@type":"type.googleapis.com/google.rpc.ErrorInfo","reason":"{reason}","domain":"{domain}"}}]"#
@@ -120,11 +118,11 @@ mod tests {
             let refusal = Refusal::from(reason);
             for binding in [Binding::JsonRpc, Binding::Rest] {
                 for version in [Version::V1, Version::V03] {
-                    let envelope =
-                        Envelope { dialect: Dialect { binding, version }, id: Some("1.50".into()), operation: None };
+                    let dialect = Dialect { binding, version };
+                    let envelope = Envelope { dialect, id: Some("1.50".into()), ..Envelope::default() };
                     let reply = Fault::from(&refusal).reply(&envelope);
                     let body: Value = serde_json::from_str(&reply.body).unwrap();
-                    assert_eq!(body["error"]["message"], refusal.message);
+                    assert_eq!(body["error"]["message"], *refusal.message);
                     assert_eq!(reply.body.contains(r#""id":1.50"#), binding == Binding::JsonRpc);
                     let stock = matches!(reason, Reason::InvalidCall | Reason::TaskNotFound);
                     assert_eq!(reply.status == 200, stock && binding == Binding::JsonRpc);

@@ -86,11 +86,6 @@ impl<'t> Document<'t> {
         Value { document: self, index: 0 }
     }
 
-    /// The value at a `Value::position`.
-    pub fn at(&self, index: usize) -> Value<'_> {
-        Value { document: self, index }
-    }
-
     pub fn into_index(self) -> Index {
         Index(self.nodes.into_owned())
     }

@@ -10,5 +10,7 @@ pub mod reply;
 pub mod request;
 pub mod route;
 pub mod sse;
+pub mod task;
+pub mod uuid;
 
 pub use operation::{Binding, Dialect, Operation, Version};

@@ -95,7 +95,8 @@ impl Operation {
             "SubscribeToTask" => (Self::Subscribe, V1),
             "CreateTaskPushNotificationConfig" => (Self::SetPushConfig, V1),
             "GetTaskPushNotificationConfig" => (Self::GetPushConfig, V1),
-            "ListTaskPushNotificationConfigs" => (Self::ListPushConfigs, V1),
+            // .NET uses the singular.
+            "ListTaskPushNotificationConfigs" | "ListTaskPushNotificationConfig" => (Self::ListPushConfigs, V1),
             "DeleteTaskPushNotificationConfig" => (Self::DeletePushConfig, V1),
             "GetExtendedAgentCard" => (Self::ExtendedCard, V1),
             "message/send" => (Self::SendMessage, V03),
@@ -122,6 +123,11 @@ impl Operation {
 
     pub fn sends_message(self) -> bool {
         matches!(self, Self::SendMessage | Self::StreamMessage)
+    }
+
+    /// Nothing is known of what a listed route does, so it counts as work.
+    pub fn starts_work(self) -> bool {
+        self.sends_message() || self == Self::Extra
     }
 
     pub fn is_streamed(self) -> bool {

@@ -31,9 +31,8 @@ impl Parsed {
         let root = document.as_ref().map(Document::root);
         let (operation, params) = read_operation(route, root, extra_methods, envelope)?;
         let references = References::read(operation, envelope.dialect, route.task(), &query_of(target), params)?;
-        let params = params.map(Value::position);
         let index = document.map(Document::into_index);
-        Ok(Self { operation, references, body: Body { bytes: body, index, params } })
+        Ok(Self { operation, references, body: Body { bytes: body, index } })
     }
 }
 
@@ -78,7 +77,6 @@ pub struct Body {
     bytes: Bytes,
     /// `None` if the body is empty, or is only left to be sent.
     index: Option<Index>,
-    params: Option<usize>,
 }
 
 impl Body {
@@ -89,8 +87,9 @@ impl Body {
     /// Shows `reader` every text. Gives the body with its replacements, if it made any.
     pub fn read_texts(&self, reader: &mut impl TextReader) -> Option<Self> {
         let document = self.document()?;
-        let edits = content::walk(document.at(self.params?), &mut Texts(reader));
-        Some(Self { bytes: document.edited(edits)?.into(), index: None, params: None })
+        // Frameworks read members beside `params` too.
+        let edits = content::walk(document.root(), &mut Texts(reader));
+        Some(Self { bytes: document.edited(edits)?.into(), index: None })
     }
 
     pub fn into_bytes(self) -> Bytes {

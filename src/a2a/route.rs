@@ -16,6 +16,8 @@ pub enum Route {
         operation: Operation,
         version: Version,
         task: Option<String>,
+        /// How much of the path comes before the route's own segments.
+        prefix_length: usize,
     },
     /// Servers would read this path in different ways.
     Ambiguous,
@@ -24,7 +26,7 @@ pub enum Route {
 
 impl Route {
     pub fn plain(operation: Operation) -> Self {
-        Self::Rest { operation, version: Version::V1, task: None }
+        Self::Rest { operation, version: Version::V1, task: None, prefix_length: 0 }
     }
 
     pub fn operation(&self) -> Option<Operation> {
@@ -39,8 +41,15 @@ impl Route {
         if let Self::Rest { task, .. } = self { task.as_deref() } else { None }
     }
 
-    pub fn is_public(&self) -> bool {
-        self.operation().is_some_and(Operation::is_public)
+    /// Where on its port `path` expects an agent. `None` for a route that is no call to one.
+    pub fn mount<'p>(&self, path: &'p str) -> Option<Mount<'p>> {
+        match self {
+            Self::JsonRpc => Some(Mount::JsonRpc(path)),
+            Self::Rest { operation: Operation::Index, .. } => Some(Mount::Index(path)),
+            Self::Rest { operation: Operation::Card | Operation::Health | Operation::Extra, .. } => None,
+            Self::Rest { prefix_length, .. } => Some(Mount::Rest(&path[..*prefix_length])),
+            Self::Ambiguous | Self::Unknown => None,
+        }
     }
 
     pub fn dialect(&self) -> Dialect {
@@ -50,6 +59,30 @@ impl Route {
             Self::Ambiguous | Self::Unknown => Dialect::REST,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mount<'p> {
+    JsonRpc(&'p str),
+    /// What stands before a REST route.
+    Rest(&'p str),
+    Index(&'p str),
+}
+
+impl<'p> Mount<'p> {
+    /// The addresses that a card could give for it. A REST prefix's last `/v1` may be the agent's or 0.3's.
+    pub fn paths(self) -> impl Iterator<Item = &'p str> {
+        let (path, without_version) = match self {
+            Self::Rest(prefix) => (prefix, prefix.strip_suffix("/v1")),
+            Self::JsonRpc(path) | Self::Index(path) => (path, None),
+        };
+        without_version.into_iter().chain([path])
+    }
+}
+
+/// Whether every server resolves `path` to itself.
+pub fn is_normal(path: &str) -> bool {
+    segments(path).is_ok()
 }
 
 pub fn path_of(target: &str) -> &str {
@@ -162,7 +195,8 @@ pub fn classify(method: &Method, path: &str) -> Result<Route, Refusal> {
         let (task, exact) = read(steps, end)?;
         let under_v1 = prefix.last().into_iter().chain(end.first()).any(|segment| segment.raw == "v1");
         let version = if under_v1 { Version::V03 } else { Version::V1 };
-        Some((Route::Rest { operation: *operation, version, task: task.map(str::to_owned) }, exact))
+        let prefix_length = prefix.iter().map(|segment| 1 + segment.raw.len()).sum();
+        Some((Route::Rest { operation: *operation, version, task: task.map(str::to_owned), prefix_length }, exact))
     });
     match (readings.next(), readings.next()) {
         (Some((route, true)), None) if !trailing_slash => return Ok(route),
@@ -174,6 +208,8 @@ pub fn classify(method: &Method, path: &str) -> Result<Route, Refusal> {
     Ok(match (method, names.as_slice(), trailing_slash) {
         ("POST", ..) => Route::JsonRpc,
         ("GET", [.., ".well-known", "agent-card.json" | "agent.json"], false) => Route::plain(Operation::Card),
+        // Mastra puts each agent's name here.
+        ("GET", [.., ".well-known", _, "agent-card.json" | "agent.json"], false) => Route::plain(Operation::Card),
         // Hermes serves these two again under each profile's name.
         ("GET", ["health"] | [_, "health"], false) => Route::plain(Operation::Health),
         ("GET", [], _) => Route::plain(Operation::Index),
@@ -190,7 +226,7 @@ mod tests {
     fn summary(request: &str) -> String {
         let (method, path) = request.split_once(' ').unwrap();
         match classify(&method.parse().unwrap(), path) {
-            Ok(Route::Rest { operation, version, task }) => {
+            Ok(Route::Rest { operation, version, task, .. }) => {
                 format!("{} {version:?} {}", operation.label(), task.unwrap_or_default()).trim().to_owned()
             }
             Ok(other) => format!("{other:?}"),
@@ -221,6 +257,7 @@ mod tests {
             ("GET /agent/authenticatedExtendedCard", "extended_card V1"),
             ("GET /bot/.well-known/agent-card.json", "card V1"),
             ("HEAD /.well-known/agent.json", "card V1"),
+            ("GET /api/.well-known/notes/agent-card.json", "card V1"),
             ("GET /health", "health V1"),
             ("GET /tasks/health", "get_task V1 health"),
             ("GET /", "index V1"),

@@ -6,8 +6,11 @@ use std::sync::Arc;
 use http::{HeaderMap, header};
 
 use super::{Presented, host};
-use crate::config::{Settings, is_loopback};
+use crate::config::{ForwardedHeader, Settings, is_loopback};
 use crate::rewrite::headers::list;
+
+/// A client that a proxy hides counts as from elsewhere.
+pub const UNKNOWN: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 
 /// What the connection itself shows.
 #[derive(Clone, Debug)]
@@ -40,11 +43,8 @@ fn is_listed(address: IpAddr, settings: &Settings) -> bool {
     settings.trusted_proxies.iter().any(|network| network.0.contains(&address))
 }
 
-/// One value for each hop, from `X-Forwarded-*` or else from `Forwarded`.
-fn hops<'h>(headers: &'h HeaderMap, name: &str, parameter: &str) -> Vec<&'h str> {
-    if headers.contains_key(name) {
-        return list(headers, name).collect();
-    }
+/// One value for each hop, from one parameter of `Forwarded`.
+fn forwarded<'h>(headers: &'h HeaderMap, parameter: &str) -> Vec<&'h str> {
     let pairs = list(headers, header::FORWARDED).flat_map(|hop| hop.split(';')).filter_map(|pair| pair.split_once('='));
     pairs
         .filter(|(key, _)| key.trim().eq_ignore_ascii_case(parameter))
@@ -52,21 +52,44 @@ fn hops<'h>(headers: &'h HeaderMap, name: &str, parameter: &str) -> Vec<&'h str>
         .collect()
 }
 
+/// The hops by `X-Forwarded-*` and by `Forwarded`, of the headers that the proxies may have written.
+fn reports<'h>(
+    headers: &'h HeaderMap,
+    name: &str,
+    parameter: &str,
+    settings: &Settings,
+) -> impl Iterator<Item = Vec<&'h str>> + use<'h> {
+    let by_name = || list(headers, name).collect();
+    let both = match settings.forwarded_header {
+        Some(ForwardedHeader::XForwardedFor) => [by_name(), Vec::new()],
+        Some(ForwardedHeader::Forwarded) => [Vec::new(), forwarded(headers, parameter)],
+        None => [by_name(), forwarded(headers, parameter)],
+    };
+    both.into_iter().filter(|hops| !hops.is_empty())
+}
+
 /// The last hop that is no listed proxy. Whatever stands before it, that hop could have made up.
-pub fn client(headers: &HeaderMap, remote: &Remote, settings: &Settings) -> IpAddr {
-    let mut address = remote.address;
-    if is_listed(address, settings) {
-        for hop in hops(headers, "x-forwarded-for", "for").into_iter().rev() {
-            let parsed =
-                hop.parse::<SocketAddr>().map(|socket| socket.ip()).or_else(|_| hop.trim_matches(['[', ']']).parse());
-            // A client that the proxy hides is from elsewhere.
-            address = parsed.map_or(Ipv4Addr::UNSPECIFIED.into(), |address| address.to_canonical());
-            if !is_listed(address, settings) {
-                break;
-            }
+fn last_unlisted(hops: &[&str], settings: &Settings) -> IpAddr {
+    let mut address = UNKNOWN;
+    for hop in hops.iter().rev() {
+        let parsed =
+            hop.parse::<SocketAddr>().map(|socket| socket.ip()).or_else(|_| hop.trim_matches(['[', ']']).parse());
+        address = parsed.map_or(UNKNOWN, |address| address.to_canonical());
+        if !is_listed(address, settings) {
+            break;
         }
     }
     address
+}
+
+/// The caller's address. `None` if the two headers disagree: a proxy wrote one, and the caller may have written the other.
+pub fn client(headers: &HeaderMap, remote: &Remote, settings: &Settings) -> Option<IpAddr> {
+    if !is_listed(remote.address, settings) {
+        return Some(remote.address);
+    }
+    let mut reported = reports(headers, "x-forwarded-for", "for", settings).map(|hops| last_unlisted(&hops, settings));
+    let address = reported.next().unwrap_or(remote.address);
+    reported.all(|other| other == address).then_some(address)
 }
 
 /// The public URL, else the scheme and authority that the caller used.
@@ -74,8 +97,9 @@ pub fn base_url(headers: &HeaderMap, remote: &Remote, settings: &Settings) -> St
     if let Some(url) = &settings.public_url {
         return url.to_string();
     }
+    let is_proxied = is_listed(remote.address, settings);
     let reported =
-        |name, parameter| hops(headers, name, parameter).pop().filter(|_| is_listed(remote.address, settings));
+        |name, parameter| if is_proxied { reports(headers, name, parameter, settings).next()?.pop() } else { None };
     let is_https =
         reported("x-forwarded-proto", "proto").map_or(remote.is_tls, |scheme| scheme.eq_ignore_ascii_case("https"));
     let given = headers.get(header::HOST).and_then(|host| host.to_str().ok());
@@ -103,7 +127,24 @@ mod tests {
             ("127.0.0.1", "accept: */*", "127.0.0.1"),
         ] {
             let remote = Remote::new(from.parse().unwrap(), ([127, 0, 0, 1], 1).into(), [127, 0, 0, 1].into());
-            assert_eq!(client(&headers(&[header]), &remote, &config.settings).to_string(), want, "{header}");
+            assert_eq!(client(&headers(&[header]), &remote, &config.settings), want.parse().ok(), "{header}");
+        }
+    }
+
+    #[test]
+    fn two_headers_must_agree_unless_one_is_named() {
+        let remote = Remote::new([127, 0, 0, 1].into(), ([127, 0, 0, 1], 1).into(), [127, 0, 0, 1].into());
+        for (setting, by_name, by_parameter, want) in [
+            ("", "127.0.0.1", "for=192.0.2.1", "disputed"),
+            ("", "192.0.2.1", "for=127.0.0.1", "disputed"),
+            ("", "192.0.2.1", "for=192.0.2.1", "192.0.2.1"),
+            ("", "192.0.2.1", "proto=https", "192.0.2.1"),
+            ("forwarded_header = 'forwarded'", "127.0.0.1", "for=192.0.2.1", "192.0.2.1"),
+            ("forwarded_header = 'x-forwarded-for'", "192.0.2.1", "for=127.0.0.1", "192.0.2.1"),
+        ] {
+            let config = Config::from_toml(&format!("trusted_proxies = ['127.0.0.1']\n{setting}"));
+            let headers = headers(&[&format!("x-forwarded-for: {by_name}"), &format!("forwarded: {by_parameter}")]);
+            assert_eq!(client(&headers, &remote, &config.settings), want.parse().ok(), "{setting} {by_parameter}");
         }
     }
 

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use super::identity::Proof;
 use super::jwt::{Claims, Issuer, Rejection, invalid};
 use super::{Allowance, Caller, Policy, Remote};
+use crate::a2a::Operation;
 use crate::config::{Config, Holder, TokenDigest, TokenHeader};
 use crate::refusal::{Reason, Refusal};
 
@@ -30,9 +31,20 @@ fn token<'h>(headers: &'h HeaderMap, config: &Config) -> Option<&'h [u8]> {
 }
 
 /// Takes the caller's credentials out of the headers that the agent is `sent`, and puts in those that it should get.
-pub fn replace_credentials(sent: &mut HeaderMap, received: &HeaderMap, caller: Option<&Caller>, config: &Config) {
+pub fn replace_credentials(
+    sent: &mut HeaderMap,
+    received: &HeaderMap,
+    caller: Option<&Caller>,
+    operation: Operation,
+    config: &Config,
+) {
     let (credentials, agent) = (&config.credentials, &config.settings.agent);
-    let own = caller.map_or(credentials.agent_token.as_ref(), |caller| caller.permissions.agent_token.as_ref());
+    let own = match caller {
+        Some(caller) => caller.permissions.agent_token.as_ref(),
+        // A stranger borrows the agent's token only for the card. Some agents do real work for a probe.
+        None if operation == Operation::Card => credentials.agent_token.as_ref(),
+        None => None,
+    };
     if credentials.token_mode {
         sent.remove(header::AUTHORIZATION);
     }

@@ -8,10 +8,10 @@ use crate::rewrite::headers::list;
 
 pub fn check(head: &Head) -> Result<(), Refusal> {
     let headers = &head.headers;
-    // Java's client offers h2c with every request. The offer stops here, and the answer is in HTTP/1.1.
-    let upgrades = headers.get_all(header::UPGRADE).iter().any(|protocol| protocol != "h2c");
-    if head.method == Method::CONNECT || upgrades {
-        return Err(Refusal::malformed("CONNECT and Upgrade are not supported. Send a plain HTTP/1.1 request."));
+    // Java's clients offer h2c or TLS, and do without. Such an offer stops here, and the answer is in HTTP/1.1.
+    let needs_upgrade = list(headers, header::UPGRADE).any(|offer| offer.to_ascii_lowercase().contains("websocket"));
+    if head.method == Method::CONNECT || needs_upgrade {
+        return Err(Refusal::malformed("CONNECT and WebSockets are not supported. Send a plain HTTP/1.1 request."));
     }
     let has_one_encoding = list(headers, header::TRANSFER_ENCODING).count() == 1;
     if headers.contains_key(header::TRANSFER_ENCODING) && (!has_one_encoding || head.has_two_lengths) {

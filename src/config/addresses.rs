@@ -1,11 +1,10 @@
-//! Addresses, URLs, hosts and routes in the settings.
+//! Addresses, URLs and hosts in the settings.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use http::Method;
 use ipnet::IpNet;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -13,7 +12,7 @@ use url::{Host, Url};
 
 use super::text::as_text;
 
-as_text!(Address, Upstream, PublicUrl, HostName, Origin, Network, ExtraRoute);
+as_text!(Address, Upstream, PublicUrl, HostName, Origin, Network);
 
 pub fn is_loopback(address: IpAddr) -> bool {
     address.to_canonical().is_loopback()
@@ -257,42 +256,5 @@ impl FromStr for Network {
 impl fmt::Display for Network {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(formatter)
-    }
-}
-
-/// `GET /metrics`, or `GET /docs/*` for everything under a path.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ExtraRoute {
-    method: Method,
-    path: String,
-}
-
-impl ExtraRoute {
-    pub fn matches(&self, method: &Method, path: &str) -> bool {
-        (self.method == method || (self.method == Method::GET && method == Method::HEAD))
-            && self.path.strip_suffix('*').map_or(self.path == path, |prefix| path.starts_with(prefix))
-    }
-}
-
-impl FromStr for ExtraRoute {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let methods = [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
-        let [method, path] = text.split_whitespace().collect::<Vec<_>>()[..] else {
-            return Err("write a method and a path, such as \"GET /metrics\"");
-        };
-        let method = methods.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(method));
-        let method = method.ok_or("start the route with GET, HEAD, POST, PUT, PATCH or DELETE")?;
-        if !path.starts_with('/') || path.strip_suffix("/*").unwrap_or(path).contains(['*', '?', '#']) {
-            return Err("write a path such as /metrics, or /docs/* for everything under /docs/");
-        }
-        Ok(Self { method, path: path.to_owned() })
-    }
-}
-
-impl fmt::Display for ExtraRoute {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} {}", self.method, self.path)
     }
 }

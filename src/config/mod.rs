@@ -5,11 +5,13 @@ mod credentials;
 mod file;
 mod jwt;
 mod key_files;
+mod limit;
 mod one_or_many;
 mod overrides;
 mod permissions;
 pub mod redaction;
 mod restart;
+mod routes;
 pub mod screening;
 mod secret;
 mod settings;
@@ -27,8 +29,9 @@ pub use jwt::{Jwt, KeySource, ProviderUrl};
 pub use key_files::{IssuerFiles, KeyFile, KeyFiles};
 pub use overrides::{Flags, Sources};
 pub use permissions::Permissions;
+pub use routes::Endpoint;
 pub use secret::Secret;
-pub use settings::{Limits, LogFormat, LogLevel, Settings};
+pub use settings::{ForwardedHeader, Limits, LogFormat, LogLevel, Settings};
 pub use token_header::TokenHeader;
 pub use values::{Allowed, Expiry, Identity, Observed, TokenDigest};
 
@@ -107,6 +110,9 @@ impl Config {
 
     fn resolve(mut settings: Settings, sources: &Sources, running: Option<&Self>) -> Result<Self, Problem> {
         let tokens = sources.apply(&mut settings)?;
+        let limits = &mut settings.limits;
+        limits.body_bytes.shrink_default_to(limits.buffered_bytes);
+        limits.reply_bytes.shrink_default_to(limits.buffered_bytes);
         let store_secrets = settings.store.resolve().map_err(|message| Problem::at(&["store"], message))?;
         let mut awaiting_restart =
             running.map(|running| restart::keep_running_values(&mut settings, &running.settings)).unwrap_or_default();
@@ -149,7 +155,7 @@ impl Config {
             return Err(Problem::at(&["agent", "ca_file"], message));
         }
         settings.redaction.check_ids()?;
-        if settings.limits.buffered_bytes < settings.limits.body_bytes {
+        if settings.limits.buffered_bytes.get() < settings.limits.body_bytes.get() {
             let message = "limits.buffered_bytes is less than limits.body_bytes. Raise it, so that one body fits";
             return Err(Problem::at(&["limits"], message));
         }

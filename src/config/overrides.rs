@@ -123,7 +123,7 @@ impl Sources {
         };
         replace(&mut settings.auth.allow_all_users, self.read("A2A_ALLOW_ALL_USERS", "write true or false", switch)?);
         let count = |name| self.read(name, "write a whole number of 1 or more", |text| text.parse::<NonZeroU32>().ok());
-        replace(&mut settings.limits.calls_per_minute, count("A2A_RATE_LIMIT")?);
+        replace(&mut settings.limits.calls_per_minute, count("A2A_RATE_LIMIT")?.map(Into::into));
         replace(&mut settings.limits.turns_per_context, count("A2A_MAX_PINGPONG_TURNS")?.map(Some));
         Ok(())
     }

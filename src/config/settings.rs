@@ -6,14 +6,17 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use http::{HeaderName, HeaderValue};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Secret;
-use super::addresses::{Address, ExtraRoute, HostName, Listen, Network, Origin, PublicUrl, Upstream};
+use super::addresses::{Address, HostName, Listen, Network, Origin, PublicUrl, Upstream};
 use super::jwt::Jwt;
+use super::limit::{Limit, size};
 use super::one_or_many::OneOrMany;
 use super::redaction::Redaction;
+use super::routes::{Endpoint, ExtraRoute, Target};
 use super::screening::Screening;
 use super::store::StoreSettings;
 use super::token_header::TokenHeader;
@@ -54,6 +57,7 @@ table!(Settings {
     strip_public_path: bool = true,
     state_dir: Option<PathBuf> = None,
     trusted_proxies: Vec<Network> = Vec::new(),
+    forwarded_header: Option<ForwardedHeader> = None,
     observe: Vec<Observed> = Vec::new(),
     workers: NonZeroU32 = count(1),
     doors: Doors = Doors::default(),
@@ -91,6 +95,7 @@ table!(Auth {
     trusted_peers: Option<BTreeSet<Identity>> = None,
     allow_all_users: bool = false,
     token_header: Option<TokenHeader> = None,
+    public_card: bool = true,
 });
 
 table!(PeerSettings {
@@ -104,6 +109,7 @@ table!(PeerSettings {
     calls_per_minute: Option<NonZeroU32> = None,
     operations: Option<Vec<Allowed>> = None,
     owner: Option<Label> = None,
+    endpoints: Option<Vec<Endpoint>> = None,
     sees_all_tasks: bool = false,
     sees_secrets: bool = false,
     agent_token: Option<Secret> = None,
@@ -135,26 +141,37 @@ table!(Agent {
 });
 
 table!(Limits {
-    calls_per_minute: NonZeroU32 = count(60),
+    calls_per_minute: Limit = Limit::by_default(count(60)),
+    reads_per_minute: Option<NonZeroU32> = None,
     open_calls: NonZeroU32 = count(100),
     public_calls_per_minute: NonZeroU32 = count(6000),
     wrong_tokens_per_minute: NonZeroU32 = count(10),
     turns_per_context: Option<NonZeroU32> = None,
+    #[serde(deserialize_with = "size")]
     head_bytes: NonZeroU32 = count(64 << 10),
     head_seconds: NonZeroU32 = count(10),
-    body_bytes: NonZeroU32 = count(1 << 20),
+    #[serde(deserialize_with = "size")]
+    body_bytes: Limit = Limit::by_default(count(16 << 20)),
     body_seconds: NonZeroU32 = count(30),
     #[serde(deserialize_with = "safe_depth")]
     json_depth: NonZeroU32 = count(64),
-    reply_bytes: NonZeroU32 = count(16 << 20),
+    #[serde(deserialize_with = "size")]
+    reply_bytes: Limit = Limit::by_default(count(64 << 20)),
+    #[serde(deserialize_with = "size")]
     buffered_bytes: NonZeroU32 = count(256 << 20),
     connections: NonZeroU32 = count(10_000),
     idle_seconds: NonZeroU32 = count(75),
     send_seconds: NonZeroU32 = count(60),
+    /// 0 sends none.
+    stream_ping_seconds: u32 = 0,
     shutdown_seconds: u32 = 20,
 });
 
 table!(Routes {
+    /// With no list, the usual paths and those that the agent's cards name.
+    endpoints: Option<Vec<Endpoint>> = None,
+    cards: Vec<Target> = Vec::new(),
+    health: Vec<Target> = Vec::new(),
     extra: Vec<ExtraRoute> = Vec::new(),
     #[serde(deserialize_with = "trimmed")]
     methods: Vec<String> = Vec::new(),
@@ -164,6 +181,7 @@ table!(Ownership {
     enabled: bool = true,
     callers_choose_context_ids: bool = true,
     expire_seconds: NonZeroU32 = count(30 * 24 * 3600),
+    #[serde(deserialize_with = "size")]
     store_bytes: NonZeroU32 = count(1 << 30),
 });
 
@@ -172,6 +190,7 @@ table!(Webhooks {
 });
 
 table!(Audit {
+    #[serde(deserialize_with = "size")]
     file_bytes: NonZeroU32 = count(64 << 20),
     /// The current file included.
     files: NonZeroU32 = count(8),
@@ -188,6 +207,15 @@ table!(Metrics {
 });
 
 table!(Log { format: LogFormat = LogFormat::Text, level: LogLevel = LogLevel::Info });
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ForwardedHeader {
+    #[serde(alias = "X-Forwarded-For")]
+    XForwardedFor,
+    #[serde(alias = "Forwarded")]
+    Forwarded,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -213,6 +241,14 @@ impl Settings {
             rest if rest.starts_with('/') => Some(rest.to_owned()),
             rest if rest.is_empty() || rest.starts_with('?') => Some(format!("/{rest}")),
             _ => None,
+        }
+    }
+
+    /// Where the agent's own paths begin: under the public URL's path, if that is not taken off.
+    pub fn agents_root(&self) -> &str {
+        match &self.public_url {
+            Some(url) if !self.strip_public_path => url.path(),
+            _ => "",
         }
     }
 
@@ -242,6 +278,11 @@ impl Settings {
 }
 
 impl Agent {
+    /// The header that takes `token` to the agent.
+    pub fn header_for(&self, token: &Secret) -> Option<(HeaderName, HeaderValue)> {
+        TokenHeader::carrying(self.token_header.as_ref(), token.expose().as_bytes())
+    }
+
     pub fn timeout(&self) -> Duration {
         seconds(self.timeout_seconds)
     }
@@ -258,6 +299,10 @@ impl Limits {
 
     pub fn idle_time(&self) -> Duration {
         seconds(self.idle_seconds)
+    }
+
+    pub fn ping_time(&self) -> Option<Duration> {
+        NonZeroU32::new(self.stream_ping_seconds).map(seconds)
     }
 
     pub fn send_time(&self) -> Duration {

@@ -1,6 +1,6 @@
 //! Settings that work, but probably not as the operator means.
 
-use super::{Config, Holder, Identity, Upstream, is_loopback, is_loopback_host};
+use super::{Config, Endpoint, Holder, Identity, Upstream, is_loopback, is_loopback_host};
 
 impl Config {
     pub fn warnings(&self) -> Vec<String> {
@@ -52,6 +52,13 @@ impl Config {
         if settings.store.url.as_ref().is_some_and(|url| url.crosses_a_network_in_the_clear()) {
             warnings.push(
                 "the store is reached in plain text: whoever is on the way can change owners. Use rediss://".to_owned(),
+            );
+        }
+        if settings.routes.endpoints.iter().flatten().any(Endpoint::is_every_path) {
+            warnings.push(
+                "routes.endpoints has \"/*\": a caller can reach every POST route on the agent's port, A2A or not. \
+                 List the agent's A2A paths instead"
+                    .to_owned(),
             );
         }
         if !self.awaiting_restart.is_empty() {

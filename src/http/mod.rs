@@ -9,4 +9,4 @@ mod io;
 
 pub use client::Client;
 pub use connector::Connector;
-pub use h1::{AgentResponse, CallerConnection, Inbound};
+pub use h1::{AgentConnection, AgentResponse, CallerConnection, Inbound};

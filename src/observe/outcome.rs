@@ -56,6 +56,7 @@ pub struct Outcome<'o> {
     pub findings: Findings,
     pub redactions: Tally,
     pub status: Option<u16>,
+    pub reached_agent: bool,
 }
 
 impl<'o> Outcome<'o> {
@@ -68,6 +69,7 @@ impl<'o> Outcome<'o> {
             findings: Findings::new(address),
             redactions: Tally::default(),
             status: None,
+            reached_agent: false,
         }
     }
 
@@ -136,6 +138,7 @@ impl<'o> Outcome<'o> {
             verdict: verdict::label(result),
             reason: stop.and_then(Stop::refusal).map(|refusal| refusal.reason.label()),
             status: self.status,
+            reached_agent: Some(self.reached_agent),
             duration_ms: elapsed.as_micros() as f64 / 1000.0,
             count: 1,
             error: stop.and_then(Stop::agent_fault).map(|fault| fault.label()),

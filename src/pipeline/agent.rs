@@ -1,12 +1,18 @@
 //! The only way from a caller to the agent. It takes an `Admitted`.
 
-use http::{HeaderValue, header};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response, header};
+use tokio::time::timeout;
 
 use super::request::Admitted;
-use crate::config::Config;
-use crate::http::{AgentResponse, Connector};
+use crate::config::{Config, Permissions};
+use crate::http::{AgentConnection, AgentResponse, Connector};
 use crate::observe::{AgentFault, RequestId};
 use crate::rewrite::headers;
+
+const CARD_TIME: Duration = Duration::from_secs(10);
 
 pub struct Agent {
     connector: Connector,
@@ -32,8 +38,13 @@ impl Agent {
         self.connector.close_idle();
     }
 
+    pub(super) async fn connect(&self) -> Result<AgentConnection, AgentFault> {
+        self.connector.connection().await
+    }
+
     pub(super) async fn send(
         &self,
+        connection: AgentConnection,
         call: Admitted,
         id: RequestId,
         config: &Config,
@@ -41,7 +52,32 @@ impl Agent {
         let mut request = call.into_request(config);
         request.headers_mut().append(header::VIA, self.via.clone());
         request.headers_mut().insert(headers::REQUEST_ID, id.header());
-        self.connector.connection().await?.send(request).await
+        connection.send(request).await
+    }
+
+    /// The guard's own request, whose answer no caller sees.
+    pub(super) async fn fetch_card(
+        &self,
+        target: &str,
+        names_version: bool,
+        permissions: &Permissions,
+        config: &Config,
+    ) -> Result<Response<Vec<u8>>, AgentFault> {
+        let mut request = Request::get(target)
+            .header(header::HOST, config.settings.upstream.authority())
+            .header(header::ACCEPT, "application/json")
+            .header(header::USER_AGENT, "a2a-guard-routes")
+            .header(header::VIA, &self.via);
+        if names_version {
+            request = request.header(headers::A2A_VERSION, "1.0");
+        }
+        let token = config.credentials.agent_token.as_ref().or(permissions.agent_token.as_ref());
+        if let Some((name, value)) = token.and_then(|token| config.settings.agent.header_for(token)) {
+            request = request.header(name, value);
+        }
+        let request = request.body(Bytes::new()).map_err(|_| AgentFault::Unreadable)?;
+        let time = CARD_TIME.min(config.settings.agent.timeout());
+        timeout(time, self.connector.fetch(request)).await.unwrap_or(Err(AgentFault::Timeout))
     }
 
     pub(super) async fn recycle(&self, response: AgentResponse) {

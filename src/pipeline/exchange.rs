@@ -1,5 +1,6 @@
 //! One request's link to its caller, and the record of what becomes of it.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,16 +9,25 @@ use http::{HeaderMap, HeaderValue, StatusCode, header};
 use jiff::Timestamp;
 use tokio::select;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, sleep_until};
 
 use super::guard::Guard;
+use super::ownership::OpenSend;
 use super::reply::{Inspected, Piece};
 use crate::capacity::{Charge, OpenCall, Slot};
-use crate::check::{Findings, Policy, Remote};
+use crate::check::{Caller, Findings, Policy, Remote};
 use crate::http::Inbound;
 use crate::observe::{AgentFault, Interruption, Outcome, Served, Stop};
 use crate::refusal::{Reason, Refusal};
 use crate::rewrite::headers;
+
+/// What ends one wait for the agent.
+enum Wake<T> {
+    Done(Result<T, Interruption>),
+    HungUp,
+    Time,
+    Reloaded,
+}
 
 pub struct Exchange<'x> {
     pub(super) guard: &'x Guard,
@@ -27,6 +37,13 @@ pub struct Exchange<'x> {
     pub(super) outcome: Outcome<'x>,
     /// The request's body, until it is sent.
     pub(super) memory: Charge,
+    /// The caller, until this request has been counted against one of its allowances.
+    pub(super) debtor: Option<Caller>,
+    /// A send whose answer is awaited even if its caller hangs up.
+    pub(super) open_send: Option<OpenSend>,
+    has_caller_left: bool,
+    /// When an open stream is due a ping.
+    next_ping: Option<Instant>,
     inbound: &'x mut Inbound,
     slot: &'x mut Slot,
     later_policies: watch::Receiver<Arc<Policy>>,
@@ -52,6 +69,10 @@ impl<'x> Exchange<'x> {
             remote,
             outcome,
             memory,
+            debtor: None,
+            open_send: None,
+            has_caller_left: false,
+            next_ping: None,
             inbound,
             slot,
             later_policies,
@@ -82,12 +103,12 @@ impl<'x> Exchange<'x> {
         if self.open_call.is_some() { self.slot.hold() } else { Ok(()) }
     }
 
-    pub(super) async fn read_body(&mut self) -> Result<Bytes, Stop> {
+    pub(super) async fn read_body(&mut self, max_bytes: usize) -> Result<Bytes, Stop> {
         let limits = self.policy.limits();
         let since = Instant::now();
         let body = select! {
             biased;
-            body = self.inbound.read_body(limits.body_bytes.get() as usize, |bytes| self.memory.set(bytes)) => body,
+            body = self.inbound.read_body(max_bytes, |bytes| self.memory.set(bytes)) => body,
             refusal = self.slot.evicted() => Err(refusal.into()),
             () = sleep(limits.body_time()) => Err(Refusal::from(Reason::RequestTimeout).fixed_by("raise limits.body_seconds").into()),
         };
@@ -100,41 +121,64 @@ impl<'x> Exchange<'x> {
         &mut self,
         work: impl Future<Output = Result<T, AgentFault>>,
     ) -> Result<T, Interruption> {
-        let caller = self.outcome.findings.caller.as_ref();
-        let recheck = |policies: &mut watch::Receiver<Arc<Policy>>| {
-            caller.map_or(Ok(()), |caller| caller.recheck(&policies.borrow_and_update().clone(), Timestamp::now()))
-        };
-        // An agent that always has more to say would never let the `select!` get this far.
+        // An agent that always has more to say would never let the `select!` get to this.
         if self.later_policies.has_changed().unwrap_or(false) {
-            recheck(&mut self.later_policies)?;
+            self.recheck()?;
         }
-        let revoked = async {
-            while self.later_policies.changed().await.is_ok() {
-                recheck(&mut self.later_policies)?;
+        let deadline = Instant::now() + self.policy.config.settings.agent.timeout();
+        let mut work = pin!(work);
+        loop {
+            let since = Instant::now();
+            let wake_at = self.next_ping.map_or(deadline, |ping| ping.min(deadline));
+            let wake = select! {
+                biased;
+                result = &mut work => Wake::Done(result.map_err(Interruption::from)),
+                () = self.inbound.hung_up(), if !self.has_caller_left => Wake::HungUp,
+                () = sleep_until(wake_at.into()) => Wake::Time,
+                Ok(()) = self.later_policies.changed() => Wake::Reloaded,
+                () = self.guard.stopped.cancelled() => Wake::Done(Err(Interruption::GuardStopped)),
+            };
+            self.outcome.waited_since(since);
+            match wake {
+                Wake::Done(result) => return result,
+                Wake::HungUp => Box::pin(self.go_on_alone()).await?,
+                Wake::Time if wake_at == deadline => return Err(AgentFault::Timeout.into()),
+                Wake::Time => Box::pin(self.write(Inspected::ping())).await.map_err(|_| Interruption::CallerLeft)?,
+                Wake::Reloaded => self.recheck()?,
             }
-            Ok::<_, Refusal>(())
-        };
-        let since = Instant::now();
-        let result = select! {
-            biased;
-            result = work => result.map_err(Interruption::from),
-            () = self.inbound.hung_up() => Err(Interruption::CallerLeft),
-            () = sleep(self.policy.config.settings.agent.timeout()) => Err(AgentFault::Timeout.into()),
-            Err(refusal) = revoked => Err(refusal.into()),
-            () = self.guard.stopped.cancelled() => Err(Interruption::GuardStopped),
-        };
-        self.outcome.waited_since(since);
-        result
+        }
+    }
+
+    fn recheck(&mut self) -> Result<(), Refusal> {
+        let policy = self.later_policies.borrow_and_update().clone();
+        self.outcome.findings.caller.as_ref().map_or(Ok(()), |caller| caller.recheck(&policy, Timestamp::now()))
+    }
+
+    /// The agent goes on with a send whose caller has hung up, and only its answer tells which task that is.
+    async fn go_on_alone(&mut self) -> Result<(), Interruption> {
+        self.has_caller_left = true;
+        let send = self.open_send.take().ok_or(Interruption::CallerLeft)?;
+        // Without this record the task is still its caller's once the agent answers.
+        let _ = send.record(&*self.guard.store, &self.policy.config).await;
+        Ok(())
     }
 
     pub(super) async fn write(&mut self, inspected: Inspected) -> Result<(), Stop> {
+        if self.has_caller_left {
+            return Err(Stop::CallerLeft);
+        }
         let since = Instant::now();
-        let result = match inspected.into_piece() {
+        let piece = inspected.into_piece();
+        if matches!(&piece, Piece::StreamHead { .. }) || matches!(&piece, Piece::Events(bytes) if !bytes.is_empty()) {
+            self.next_ping = self.policy.limits().ping_time().map(|quiet| since + quiet);
+        }
+        let result = match piece {
             Piece::Whole { status, mut headers, body } => {
                 self.stamp(status, &mut headers);
                 self.inbound.reply(status, headers, body.as_deref()).await
             }
             Piece::StreamHead { status, mut headers } => {
+                self.open_send = None;
                 self.stamp(status, &mut headers);
                 self.inbound.start_stream(status, headers).await
             }
@@ -168,7 +212,7 @@ impl<'x> Exchange<'x> {
         self.open_call = None;
         let Err(stop) = &result else { return self.outcome.record(result) };
         let error = Inspected::error(stop, &self.outcome.findings.envelope);
-        let Some((status, error)) = error.filter(|_| !self.inbound.has_replied()) else {
+        let Some((status, error)) = error.filter(|_| !self.inbound.has_replied() && !self.has_caller_left) else {
             self.inbound.close_after_reply();
             return self.outcome.record(result);
         };

@@ -1,17 +1,21 @@
 //! What all requests share.
 
+use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::agent::Agent;
+use super::cards::Cards;
 use super::jwks::JwksFetchers;
 use crate::capacity::{Budget, OpenCalls};
 use crate::check::Policy;
 use crate::observe::Observer;
 use crate::store::Store;
+
+const MAX_CARD_WARNINGS: usize = 64;
 
 pub struct Guard {
     /// A new value applies to the next request, and ends the calls of peers that it revokes.
@@ -26,7 +30,9 @@ pub struct Guard {
     /// Cancelled once the grace period is over.
     pub stopped: CancellationToken,
     pub(super) open_calls: OpenCalls,
-    pub(super) warned_of_signatures: AtomicBool,
+    pub(super) cards: Cards,
+    /// What the log has said of the card already.
+    card_warnings: Mutex<HashSet<String>>,
 }
 
 impl Guard {
@@ -41,8 +47,17 @@ impl Guard {
             draining: CancellationToken::new(),
             stopped: CancellationToken::new(),
             open_calls: OpenCalls::default(),
-            warned_of_signatures: AtomicBool::new(false),
+            cards: Cards::default(),
+            card_warnings: Mutex::default(),
         })
+    }
+
+    /// A card is fetched often, and its faults are worth one line each.
+    pub(super) fn warn_of_card(&self, message: &'static str, fix: String) {
+        let mut said = self.card_warnings.lock();
+        if said.len() < MAX_CARD_WARNINGS && said.insert(fix.clone()) {
+            self.observer.log.say("card", move |_| tracing::warn!(fix, "{message}"));
+        }
     }
 
     pub fn current_policy(&self) -> Arc<Policy> {

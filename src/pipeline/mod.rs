@@ -4,6 +4,8 @@
 //! `Admitted`, and the caller nothing but an `Inspected`.
 
 mod agent;
+mod allowance;
+mod cards;
 mod exchange;
 mod guard;
 mod jwks;
@@ -26,6 +28,7 @@ pub async fn serve(head: Result<Head, Stop>, mut exchange: Exchange<'_>) {
         Ok(head) => pass(head, &mut exchange).await,
         Err(stop) => Err(stop),
     };
+    let result = allowance::settle(result, &mut exchange).await;
     exchange.finish(result).await;
 }
 
@@ -40,8 +43,7 @@ async fn pass(head: Head, exchange: &mut Exchange<'_>) -> Result<Served, Stop> {
     let request = identify(request, exchange).await?;
     let request = limit(request, exchange).await?;
     let request = route(request, exchange).await?;
-    let body = exchange.read_body().await?;
-    let call = parse(request, body, exchange).await?;
+    let call = parse(request, exchange).await?;
     let call = authorize(call, exchange).await?;
     let call = screen(call, exchange).await?;
     let call = admit(call, exchange).await?;

@@ -1,5 +1,7 @@
 //! Makes the agent's card lead to the guard, and say what the guard requires.
 
+use std::collections::HashSet;
+
 pub use super::card_scopes::ScopeShape;
 use super::card_security;
 use super::links::Links;
@@ -11,6 +13,8 @@ use crate::config::Config;
 pub struct Rewritten {
     pub text: String,
     pub lost_signatures: bool,
+    /// The links, other than interfaces, that have come to lead to the guard.
+    pub moved_links: Vec<String>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -42,7 +46,8 @@ fn respell_scopes(reply: &[u8], shape: ScopeShape) -> Option<Rewritten> {
 
 fn lead_to_the_guard(reply: &[u8], options: CardOptions, mut links: Links, config: &Config) -> Option<Rewritten> {
     let document = reply::parse(reply).ok()??;
-    let relinked = document.edited(relink(card_in(&document)?, &mut links));
+    let mut moved_links = Vec::new();
+    let relinked = document.edited(relink(card_in(&document)?, &mut links, &mut moved_links));
 
     let document = reply::parse(relinked.as_ref().map_or(reply, String::as_bytes)).ok()??;
     let card = card_in(&document)?;
@@ -57,7 +62,7 @@ fn lead_to_the_guard(reply: &[u8], options: CardOptions, mut links: Links, confi
     if !(options.was_redacted || relinked.is_some() || members.changed()) {
         return None;
     }
-    unsigned(&document, card, members)
+    Some(Rewritten { moved_links, ..unsigned(&document, card, members)? })
 }
 
 fn unsigned(document: &Document<'_>, card: Value<'_>, mut members: Members) -> Option<Rewritten> {
@@ -65,36 +70,41 @@ fn unsigned(document: &Document<'_>, card: Value<'_>, mut members: Members) -> O
     members.remove("signatures");
     let mut edits = Edits::default();
     edits.replace(card, members.to_json());
-    Some(Rewritten { text: document.edited(edits)?, lost_signatures })
+    Some(Rewritten { text: document.edited(edits)?, lost_signatures, moved_links: Vec::new() })
 }
 
 fn card_in<'d>(document: &'d Document<'_>) -> Option<Value<'d>> {
     Some(reply::result(document.root())).filter(|card| card.is_object() && card.get("error").is_none())
 }
 
-fn relink(card: Value<'_>, links: &mut Links) -> Edits {
+fn relink(card: Value<'_>, links: &mut Links, moved_links: &mut Vec<String>) -> Edits {
     let mut edits = Edits::default();
-    for (value, url) in card::interface_urls(card)
-        .filter(|(_, carried)| *carried)
-        .filter_map(|(value, _)| Some((value, value.as_str()?)))
-    {
+    let mut interfaces = HashSet::new();
+    for interface in card::interfaces(card) {
+        interfaces.insert(interface.url.position());
+        let Some(url) = interface.binding.and(interface.url.as_str()) else { continue };
         links.learn_interface(&url);
         let moved = links.interface(&url);
         if moved != url {
-            edits.replace_text(value, &moved);
+            edits.replace_text(interface.url, &moved);
         }
     }
-    relink_within(card, links, &mut edits);
+    for_each_link(card, &mut |value| {
+        if !interfaces.contains(&value.position())
+            && let Some(link) = value.as_str().and_then(|text| links.link(&text))
+        {
+            edits.replace_text(value, &link);
+            moved_links.push(link);
+        }
+    });
     edits
 }
 
-fn relink_within(value: Value<'_>, links: &Links, edits: &mut Edits) {
-    if let Some(link) = value.as_str().and_then(|text| links.link(&text)) {
-        edits.replace_text(value, &link);
-    }
+fn for_each_link<'d>(value: Value<'d>, visit: &mut impl FnMut(Value<'d>)) {
+    visit(value);
     // An extension's `uri` is its name, not a link.
     let members = value.members().filter(|(key, _)| key != "uri").map(|(_, member)| member);
-    members.chain(value.items()).for_each(|child| relink_within(child, links, edits));
+    members.chain(value.items()).for_each(|child| for_each_link(child, visit));
 }
 
 /// A gRPC interface is a way around the guard.
@@ -170,6 +180,12 @@ mod tests {
             "capabilities": card["capabilities"],
         });
         assert_eq!(rewritten(&card, ""), Some(want));
+    }
+
+    #[test]
+    fn rest_is_another_name_for_http_and_json() {
+        let card = json!({"url": "http://127.0.0.1:10080/rest", "preferredTransport": "REST"});
+        assert_eq!(rewritten(&card, ""), Some(json!({"url": "http://guard:9900/rest", "preferredTransport": "REST"})));
     }
 
     #[test]

@@ -2,8 +2,9 @@
 //!
 //! The specification has `{"list": []}`, which fails the whole card in Go. Go has `[]`, which fails it in .NET.
 
-use http::{HeaderMap, header};
+use http::HeaderMap;
 
+use super::headers;
 use crate::a2a::json::{Edits, Value};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -16,8 +17,7 @@ pub enum ScopeShape {
 impl ScopeShape {
     /// A reply that depends on this needs `Vary: User-Agent`.
     pub fn for_request(headers: &HeaderMap) -> Self {
-        let is_go = headers.get(header::USER_AGENT).is_some_and(|name| name.as_bytes().starts_with(b"Go-http-client"));
-        if is_go { Self::List } else { Self::Object }
+        if headers::is_from_go(headers) { Self::List } else { Self::Object }
     }
 
     pub(super) fn impose(self, card: Value<'_>) -> Edits {

@@ -2,6 +2,7 @@
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 
+pub const A2A_VERSION: HeaderName = HeaderName::from_static("a2a-version");
 pub const PEER: HeaderName = HeaderName::from_static("a2a-guard-peer");
 pub const REFUSAL: HeaderName = HeaderName::from_static("a2a-guard-refusal");
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("a2a-guard-request-id");
@@ -10,6 +11,10 @@ pub const REQUEST_ID: HeaderName = HeaderName::from_static("a2a-guard-request-id
 pub fn list(headers: &HeaderMap, name: impl header::AsHeaderName) -> impl Iterator<Item = &str> {
     let lines = headers.get_all(name).into_iter().map(|value| value.to_str().unwrap_or("?"));
     lines.flat_map(|line| line.split(',')).map(str::trim).filter(|entry| !entry.is_empty())
+}
+
+pub fn is_from_go(headers: &HeaderMap) -> bool {
+    headers.get(header::USER_AGENT).is_some_and(|name| name.as_bytes().starts_with(b"Go-http-client"))
 }
 
 fn copy(headers: &HeaderMap, is_dropped: impl Fn(&str) -> bool) -> HeaderMap {

@@ -55,20 +55,65 @@ impl Links {
         }
     }
 
+    /// The path of a URL that leads to the guard, as the caller sends it.
+    pub fn path(url: &str) -> Option<String> {
+        Some(web_url(url)?.path().to_owned())
+    }
+
+    /// A redirect's target as the caller must see it. `keeps_prefix` says that the agent sees the public URL's path.
+    pub fn location(&self, text: &str, keeps_prefix: bool) -> Option<String> {
+        let base = web_url(&self.base)?;
+        let prefix = base.path().trim_end_matches('/');
+        let url = match text.strip_prefix('/') {
+            Some(rest) if rest.starts_with('/') => web_url(&format!("http:{text}"))?,
+            Some(_) => return (!keeps_prefix && !prefix.is_empty()).then(|| format!("{prefix}{text}")),
+            None => web_url(text)?,
+        };
+        // An agent may call itself by its machine's name or address.
+        let is_machine = url.domain().is_none_or(|name| !name.contains('.'));
+        let has_own_port = url.port().is_some() && self.own.iter().any(|own| own.port() == url.port());
+        if url.origin() == base.origin() || !(self.is_own(&url) || (is_machine && has_own_port)) {
+            return None;
+        }
+        let start = if keeps_prefix { self.base.strip_suffix(prefix)? } else { &self.base };
+        Some(format!("{start}{}", &url[Position::BeforePath..]))
+    }
+
+    fn is_own(&self, url: &Url) -> bool {
+        self.own.iter().any(|own| {
+            own.port_or_known_default() == url.port_or_known_default()
+                && (own.host() == url.host() || (is_local(own) && is_local(url)))
+        })
+    }
+
     /// The link as it must be, if it leads to the agent's own address.
     pub fn link(&self, text: &str) -> Option<String> {
-        let url = web_url(text)?;
-        let is_own = |own: &Url| {
-            own.port_or_known_default() == url.port_or_known_default()
-                && (own.host() == url.host() || (is_local(own) && is_local(&url)))
-        };
-        self.own.iter().any(is_own).then(|| self.interface(text)).filter(|link| link != text)
+        self.is_own(&web_url(text)?).then(|| self.interface(text)).filter(|link| link != text)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_redirect_follows_the_public_url() {
+        let links = Links::new("https://pub.example/outer".into(), &"http://127.0.0.1:10080".parse().unwrap());
+        for (location, keeps_prefix, want) in [
+            ("http://127.0.0.1:10080/a?b=c", false, Some("https://pub.example/outer/a?b=c")),
+            ("//localhost:10080/a", false, Some("https://pub.example/outer/a")),
+            ("http://buildbox:10080/a", false, Some("https://pub.example/outer/a")),
+            ("http://192.0.2.1:10080/a", false, Some("https://pub.example/outer/a")),
+            ("/a", false, Some("/outer/a")),
+            ("http://127.0.0.1:10080/outer/a", true, Some("https://pub.example/outer/a")),
+            ("/outer/a", true, None),
+            ("a/b", false, None),
+            ("https://pub.example/outer/a", false, None),
+            ("https://login.example:10080/", false, None),
+        ] {
+            assert_eq!(links.location(location, keeps_prefix).as_deref(), want, "{location}");
+        }
+    }
 
     #[test]
     fn only_the_agents_own_links_move() {

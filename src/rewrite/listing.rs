@@ -11,7 +11,7 @@ use url::form_urlencoded::Serializer;
 
 use crate::a2a::json::{self, Members, Value, quote, spells};
 use crate::a2a::request::Body;
-use crate::a2a::route::query_of;
+use crate::a2a::route::{path_of, query_of};
 use crate::a2a::{Binding, Dialect};
 use crate::refusal::Refusal;
 
@@ -39,7 +39,22 @@ impl Position {
     }
 }
 
-/// The caller's request, without its paging.
+#[derive(Clone, Copy)]
+pub enum Scope<'c> {
+    /// With the caller's own filters.
+    AsAsked,
+    /// All the tasks of one context.
+    Context { id: &'c str, history_length: Option<usize> },
+}
+
+#[derive(Clone, Copy)]
+pub struct PageRequest<'p> {
+    pub scope: Scope<'p>,
+    pub agent_token: Option<&'p str>,
+    pub size: usize,
+}
+
+/// The caller's request.
 enum Filters {
     Query(Vec<(String, String)>),
     JsonRpc { call: Members, params: Members },
@@ -74,31 +89,38 @@ impl Listing {
         });
         let filters = match call {
             Some(_) => Filters::JsonRpc { call: Members::of(call), params: Members::of(params) },
-            None => Filters::Query(
-                query
-                    .iter()
-                    .filter(|(key, _)| !is_paging(key))
-                    .map(|(key, value)| (key.to_string(), value.to_string()))
-                    .collect(),
-            ),
+            None => Filters::Query(query.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()),
         };
         Ok(Self { filters, size, start: start.transpose()? })
     }
 
     /// The target and body that ask the agent for one of its pages.
-    pub fn request(&self, target: &str, agent_token: Option<&str>, size: usize) -> (String, String) {
+    pub fn request(&self, target: &str, page: PageRequest<'_>) -> (String, String) {
+        let is_dropped = |key: &str| match page.scope {
+            Scope::AsAsked => is_paging(key),
+            Scope::Context { .. } => !spells(key, "tenant") && !key.eq_ignore_ascii_case("A2A-Version"),
+        };
+        let (context, history_length) = match page.scope {
+            Scope::AsAsked => (None, None),
+            Scope::Context { id, history_length } => (Some(id), history_length),
+        };
+        let numbers = [("pageSize", Some(page.size)), ("historyLength", history_length)];
+        let numbers = numbers.into_iter().filter_map(|(key, number)| Some((key, number?.to_string())));
+        let texts = [("pageToken", page.agent_token), ("contextId", context)];
+        let texts = texts.into_iter().filter_map(|(key, text)| Some((key, text?)));
         match &self.filters {
             Filters::Query(pairs) => {
                 let mut query = Serializer::new(String::new());
-                query.extend_pairs(pairs).append_pair("pageSize", &size.to_string());
-                query.extend_pairs(agent_token.map(|token| ("pageToken", token)));
-                (format!("{}?{}", target.split('?').next().unwrap_or(target), query.finish()), String::new())
+                query.extend_pairs(pairs.iter().filter(|(key, _)| !is_dropped(key)));
+                query.extend_pairs(numbers).extend_pairs(texts);
+                (format!("{}?{}", path_of(target), query.finish()), String::new())
             }
             Filters::JsonRpc { call, params } => {
                 let (mut call, mut params) = (call.clone(), params.clone());
-                params.remove_if(is_paging);
-                params.set("pageSize", size.to_string());
-                agent_token.into_iter().for_each(|token| params.set("pageToken", quote(token)));
+                params.remove_if(is_dropped);
+                numbers
+                    .chain(texts.map(|(key, text)| (key, quote(text))))
+                    .for_each(|(key, json)| params.set(key, json));
                 call.set("params", params.to_json());
                 (target.to_owned(), call.to_json())
             }
@@ -143,7 +165,8 @@ impl Page<'_> {
     /// Only the known fields: one that the agent adds could count other tasks.
     pub fn result(&self) -> String {
         let token = quote(&self.next.as_ref().map(Position::token).unwrap_or_default());
-        let (tasks, size, total) = (json::array(&self.tasks), self.listing.size, self.total);
+        // Java's client insists that `pageSize` is the number of tasks.
+        let (tasks, size, total) = (json::array(&self.tasks), self.tasks.len(), self.total);
         format!(r#"{{"tasks":{tasks},"nextPageToken":{token},"pageSize":{size},"totalSize":{total}}}"#)
     }
 }

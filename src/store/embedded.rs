@@ -34,7 +34,7 @@ struct Done {
 }
 
 type Job = (Work, oneshot::Sender<Result<Done, Unavailable>>);
-type Meters = [Mutex<Windows>; 3];
+type Meters = [Mutex<Windows>; Meter::COUNT];
 
 pub struct Embedded {
     meters: Arc<Meters>,

@@ -21,6 +21,11 @@ impl Key {
         Self::new(b'n', &essence(context))
     }
 
+    /// Marks a send whose caller hung up. `name` holds all that tells it from others.
+    pub fn abandoned_send(name: &str) -> Self {
+        Self::new(b'a', name)
+    }
+
     pub(super) fn new(kind: u8, id: &str) -> Self {
         let mut hash = aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256);
         hash.update(&[kind]);

@@ -29,8 +29,15 @@ pub fn open(config: &Config) -> Result<Box<dyn Store>, String> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Meter {
     Calls,
+    Reads,
+    /// Cancels by a caller whose allowance is used up.
+    Cancels,
     PublicCalls,
     WrongTokens,
+}
+
+impl Meter {
+    const COUNT: usize = Self::WrongTokens as usize + 1;
 }
 
 /// The cause, for the operator's log.

@@ -55,7 +55,7 @@ async fn is_granted(store: &dyn Store, meter: Meter, who: &str, limit: u32) -> b
 
 async fn each_caller_has_its_own_allowance_on_each_meter(store: Arc<dyn Store>) {
     store.ping().await.unwrap();
-    for meter in [Meter::Calls, Meter::PublicCalls, Meter::WrongTokens] {
+    for meter in [Meter::Calls, Meter::Reads, Meter::Cancels, Meter::PublicCalls, Meter::WrongTokens] {
         for who in ["alice", "Alice", "", "index", "overflow", "jwt:a b\r\n*ü"] {
             for want in [true, true, false, false] {
                 assert_eq!(is_granted(&*store, meter, who, 2).await, want, "{meter:?} {who:?}");

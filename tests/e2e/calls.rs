@@ -95,8 +95,12 @@ fn other_routes_and_methods_pass_only_when_listed() {
             [
                 ("the route", Request::fetch("/metrics"), route),
                 ("the method", Request::rpc("Ping", json!([])), method),
-                ("a post that is no call", Request::post("/hook", "{}"), method),
-                ("a call on a listed route", attack, refused(403, "prompt_injection")),
+                ("a post that is no call", Request::post("/hook", "{}"), route),
+                (
+                    "a call on a listed route",
+                    attack,
+                    if route == SERVED { refused(403, "prompt_injection") } else { route },
+                ),
                 ("another verb", Request::new("DELETE", "/metrics"), UNKNOWN),
                 ("a longer path", Request::fetch("/metrics/all"), UNKNOWN),
                 ("TRACE", Request::new("TRACE", "/"), UNKNOWN),

@@ -60,7 +60,7 @@ impl Report {
 }
 
 #[test]
-fn a_sound_deployment_passes_and_the_agent_sees_only_requests_for_its_card() {
+fn a_sound_deployment_passes_and_the_agent_sees_only_harmless_requests() {
     let (setup, agent) = sound(stock);
     let with_doors = setup.clone().peers(&["alice"]).flag("--config", "doors.toml");
     setup.write("doors.toml", format!("doors.with_tokens = true\nmetrics.token = '{}'", token_of("metrics")));
@@ -70,10 +70,15 @@ fn a_sound_deployment_passes_and_the_agent_sees_only_requests_for_its_card() {
         let guard = setup.start();
         assert_eq!(Report::on(&of(&guard)).fails(&[]).named("skip"), [&["certificate"], skipped].concat());
         let output = of(&guard).run(&["doctor"]);
-        assert_eq!((output.assert_exit(0).stdout.lines().count(), output.stderr.as_str()), (17, ""));
+        assert_eq!((output.assert_exit(0).stdout.lines().count(), output.stderr.as_str()), (19, ""));
         assert!(!output.says(&token_of("alice")) && !output.says(&token_of("metrics")));
     }
-    assert!(agent.seen().iter().all(|request| request.target == "/.well-known/agent-card.json"));
+    assert!(
+        agent
+            .seen()
+            .iter()
+            .all(|request| request.target == "/.well-known/agent-card.json" || request.json()["method"] == "GetTask")
+    );
 }
 
 #[test]
@@ -138,9 +143,37 @@ fn a_card_that_is_missing_or_useless_fails() {
 fn a_card_at_the_older_path_passes() {
     let (setup, _agent) = sound(|request, wire| match &*request.target {
         "/.well-known/agent.json" => wire.reply(Response::ok(json!({"name": "Old", "url": "http://localhost/"}))),
+        "/" => stock(request, wire),
         _ => wire.reply(Response::new(404, "text/plain", "")),
     });
     Report::on(&of(&setup.start())).fails(&[]).says("card", "Old");
+}
+
+#[test]
+fn a_card_elsewhere_needs_its_setting_and_each_endpoint_is_tried() {
+    const CARD: &str = "/api/.well-known/notes/agent-card.json";
+    let (setup, _agent) = sound(|request, wire| match request.target.split_once('?') {
+        Some((CARD, endpoint)) => wire.reply(Response::ok(card_at(&format!("http://localhost/{endpoint}")))),
+        _ if request.target == "/talk" => stock(request, wire),
+        _ => wire.reply(Response::new(404, "application/json", r#"{"detail":"Not Found"}"#)),
+    });
+    for setup in [setup.clone(), setup.peers(&["alice"])] {
+        let report = |settings: String| Report::on(&of(&setup.clone().toml(settings).start()));
+        report(String::new()).fails(&["card"]).says("card", "routes.cards");
+        report(format!("routes.cards = ['{CARD}?talk']")).fails(&[]).says("endpoints", "each answers");
+        report(format!("routes.cards = ['{CARD}?gone']")).fails(&["endpoints"]).says("endpoints", "/gone");
+        report(format!("routes = {{ cards = ['{CARD}?talk'], endpoints = ['/'] }}"))
+            .fails(&["endpoints"])
+            .says("endpoints", "routes.endpoints");
+    }
+}
+
+#[test]
+fn old_defaults_are_pointed_out_and_a_private_card_is_no_failure() {
+    let (setup, _agent) = sound(stock);
+    let settings = "auth.public_card = false\nlimits = { body_bytes = 1048576, calls_per_minute = 60 }";
+    let report = Report::on(&of(&setup.peers(&["alice"]).toml(settings).start()));
+    report.fails(&[]).says("limits", "body_bytes").says("limits", "calls_per_minute").says("card", "credential");
 }
 
 #[test]
@@ -206,7 +239,7 @@ fn observed_doors_fail_and_what_gets_through_starts_no_task() {
     let guard = setup.toml("observe = ['host_not_allowed', 'browser_origin']").start();
     Report::on(&of(&guard)).fails(&["host_door", "browser_door", "observe"]);
     let calls = agent.seen().into_iter().filter(|request| request.method != "GET");
-    assert_eq!(calls.map(|call| call.json()["method"].clone()).collect::<Vec<_>>(), ["GetTask", "GetTask"]);
+    assert_eq!(calls.map(|call| call.json()["method"].clone()).collect::<Vec<_>>(), ["GetTask"; 3]);
 }
 
 #[test]
@@ -278,7 +311,7 @@ fn the_cards_text_is_printed_harmlessly() {
     let (setup, _agent) = sound(move |_, wire| wire.reply(Response::ok(&card)));
     let guard = setup.start();
     let lines = of(&guard).run(&["doctor"]).assert_exit(0).assert_says("forged").stdout.clone();
-    assert_eq!(lines.lines().count(), 17);
+    assert_eq!(lines.lines().count(), 19);
     for text in [lines, of(&guard).run(&["doctor", "--json"]).stdout] {
         assert!(text.len() < 5000 && text.chars().all(|c| c.is_ascii_graphic() || " \n".contains(c)), "{text:?}");
     }

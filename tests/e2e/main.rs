@@ -2,13 +2,17 @@
 
 mod harness;
 
+mod abandoned_sends;
 mod abuse;
 mod audit_commands;
 mod calls;
 mod card;
+mod card_paths;
+mod clients;
 mod demo;
 mod doctor;
 mod doors;
+mod endpoints;
 mod forwarding;
 mod jwt;
 mod observing;

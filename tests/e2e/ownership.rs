@@ -37,7 +37,7 @@ fn ways_to_name(task: &str) -> Vec<Request> {
         ways.push(Request::post("/v1/message:stream", json!({"request": message})));
     }
     let escaped: String = task.bytes().map(|byte| format!("%{byte:02x}")).collect();
-    for path in [format!("/tasks/{task}"), format!("/rest/v1/tasks/{escaped}")] {
+    for path in [format!("/tasks/{task}"), format!("/a2a/rest/v1/tasks/{escaped}")] {
         let ends = [
             ("GET", ""),
             ("GET", ":subscribe"),
@@ -161,6 +161,77 @@ fn a_made_up_context_goes_to_the_first_caller_unless_that_is_turned_off() {
 }
 
 #[test]
+fn every_spelling_of_a_uuid_is_one_id() {
+    let spellings = |id: &str| {
+        [
+            id.to_owned(),
+            id.to_uppercase(),
+            format!("urn:uuid:{id}"),
+            format!("{{{id}}}"),
+            id.replace('-', ""),
+            id[1..].into(),
+        ]
+    };
+    let agent = Agent::answering(|request| {
+        let context = &request.json()["params"]["message"]["contextId"];
+        Response::to(request, json!({"task": {"id": context, "contextId": context}}))
+    });
+    let guard = two_peers(&agent).start();
+    for first in 0..6 {
+        let all = spellings(&format!("0fa1b2c{first}-04d5-4e6f-8a7b-0c1d2e3f4a5b"));
+        let say = |id: &str, peer| Request::say_with("contextId", json!(id)).by(peer);
+        guard.send(say(&all[first], "alice")).assert_served();
+        for id in &all {
+            guard.send(say(id, "bob")).assert_refused(200, "task_not_found");
+            assert!(!reaches(&guard, "bob", id) && reaches(&guard, "alice", id), "{} as {id}", all[first]);
+            guard.send(say(id, "alice")).assert_served();
+        }
+    }
+}
+
+#[test]
+fn a_reply_that_holds_anothers_task_is_withheld() {
+    // The agent answers with the result that it is told, as one that has seen the message before would.
+    let agent = Agent::scripted(|request, wire| {
+        let result = request.json()["params"]["result"].clone();
+        if !request.text().contains("Streaming") {
+            return wire.reply(Response::to(request, result));
+        }
+        wire.start_events()?;
+        wire.send_event(in_binding_of(request, result))?;
+        wire.end_events()
+    });
+    let settings = "routes.methods = ['notes/search']\npeers.root = { token = 'root', sees_all_tasks = true }";
+    let guard = two_peers(&agent).toml(settings).start();
+    let hers = json!({"id": "hers", "contextId": "c1", "status": {}, "metadata": {"note": "private"}});
+    let call =
+        |method, result: &Value| Request::rpc(method, json!({"message": user_message("hello"), "result": result}));
+    guard.send(call("SendMessage", &json!({"task": hers})).by("alice")).assert_served();
+
+    for (method, result) in [
+        ("SendMessage", json!({"task": hers})),
+        ("message/send", hers.clone()),
+        ("SendMessage", json!({"message": {"taskId": "hers", "parts": [{"text": "private"}]}})),
+        ("notes/search", json!({"tasks": [hers]})),
+        ("SendStreamingMessage", json!({"task": hers})),
+    ] {
+        let mut wire = guard.connect();
+        wire.write(call(method, &result).by("bob").bytes()).unwrap();
+        let head = wire.response_head().unwrap();
+        let text = match method {
+            "SendStreamingMessage" => wire.event().unwrap().unwrap(),
+            _ => String::from_utf8(wire.body().unwrap()).unwrap(),
+        };
+        assert!(text.contains("-32001") && !text.contains("private"), "{method}: {text}");
+        assert_eq!(guard.audit_record(&head)["reached_agent"], true);
+        for token in [token_of("alice"), "root".into()] {
+            assert!(guard.send(call(method, &result).token(&token)).text().contains("private"), "{method}");
+        }
+    }
+    assert_eq!(guard.audit_record(&guard.send(Request::get_task("hers").by("bob")))["reached_agent"], false);
+}
+
+#[test]
 fn a_task_with_no_owner_is_nobodys_unless_the_settings_say_otherwise() {
     let agent = Agent::start();
     let shared = || Setup::before(&agent).env("A2A_BEARER_TOKEN", token_of("alice"));
@@ -247,7 +318,7 @@ fn paging_finds_all_of_a_peers_tasks_and_shows_nothing_of_the_rest() {
             token = page["nextPageToken"].as_str().unwrap().to_owned();
         }
         assert_eq!(token, "");
-        let empty = json!({"tasks": [], "totalSize": 0, "pageSize": 2, "nextPageToken": ""});
+        let empty = json!({"tasks": [], "totalSize": 0, "pageSize": 0, "nextPageToken": ""});
         assert_eq!(page("bob", ""), empty);
         assert_eq!(page("bob", page("alice", "")["nextPageToken"].as_str().unwrap()), empty);
         assert_eq!(guard.send(ask("t40").by("bob")).refusal(), Some("invalid_call"));

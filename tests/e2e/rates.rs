@@ -103,3 +103,46 @@ fn observed_limits_count_and_let_the_call_through() {
         guard.wait_for_metric(&format!("a2a_guard_observed_total{{reason={reason:?}}}"), 1.0);
     }
 }
+
+/// How many of `count` such requests are served.
+fn served(guard: &Guard, count: usize, request: Request) -> usize {
+    (0..count).filter(|_| guard.send(request.clone().by("alice")).verdict() == SERVED).count()
+}
+
+#[test]
+fn reads_have_their_own_allowance_unless_only_the_one_for_calls_is_set() {
+    let agent = Agent::start();
+    for (settings, want) in [
+        ("", (60, 70)),
+        ("limits.reads_per_minute = 3", (60, 3)),
+        ("limits = { calls_per_minute = 2, reads_per_minute = 3 }", (2, 3)),
+        ("limits.calls_per_minute = 65", (65, 0)),
+        ("peers.alice.calls_per_minute = 2", (2, 0)),
+        ("peers.alice.calls_per_minute = 2\nlimits.reads_per_minute = 3", (2, 3)),
+    ] {
+        let guard = Setup::before(&agent).peers(&["alice"]).toml(settings).start();
+        let sends = served(&guard, 70, Request::say("hello"));
+        let reads = served(&guard, 35, Request::get_task("t1")) + served(&guard, 35, Request::fetch("/tasks/t1"));
+        assert_eq!((sends, reads), want, "{settings}");
+    }
+}
+
+#[test]
+fn a_peer_with_no_allowance_left_can_cancel_and_send_nothing_large() {
+    let agent = Agent::start();
+    for settings in ["limits.calls_per_minute = 1", "limits = { calls_per_minute = 1, reads_per_minute = 1 }"] {
+        let guard = Setup::before(&agent).peers(&["alice", "bob"]).toml(settings).start();
+        let [hers, his] = ["alice", "bob"].map(|peer| guard.send(Request::say("hello").by(peer)).task_id());
+        served(&guard, 1, Request::get_task(&hers));
+
+        let cancel = |task: &str| Request::rpc("CancelTask", json!({"id": task}));
+        let large =
+            Request::rpc("CancelTask", json!({"id": hers, "metadata": {"note": "x".repeat(17 << 10)}})).by("alice");
+        guard.send_raw(large.head_bytes()).assert_refused(429, "rate_limited");
+        guard.send(large.chunked(1000)).assert_refused(429, "rate_limited");
+        guard.send(Request::post("/", "{").by("alice")).assert_refused(429, "rate_limited");
+        guard.send(cancel(&his).by("alice")).assert_refused(200, "task_not_found");
+        let over_rest = Request::new("POST", &format!("/tasks/{hers}:cancel"));
+        assert_eq!(served(&guard, 30, cancel(&hers)) + served(&guard, 40, over_rest), 59, "{settings}");
+    }
+}

@@ -228,7 +228,7 @@ fn a_reply_that_cannot_be_inspected_is_never_passed() {
             "UTF-16 by its mark" => {
                 Response::new(200, "text/plain", [0xff, 0xfe].into_iter().chain(wide()).collect::<Vec<u8>>())
             }
-            "too large" => Response::ok(" ".repeat((16 << 20) + 1)),
+            "too large" => Response::ok(" ".repeat((64 << 20) + 1)),
             _ => Response::ok("{ not JSON"),
         }
     });

@@ -29,7 +29,7 @@ fn the_defaults_are_the_documented_ones_and_the_example_shows_them() {
         ("/limits/body_seconds", 30),
         ("/limits/connections", 10_000),
         ("/limits/shutdown_seconds", 20),
-        ("/limits/reply_bytes", 16 << 20),
+        ("/limits/reply_bytes", 64 << 20),
         ("/ownership/expire_seconds", 30 * 24 * 3600),
     ] {
         assert_eq!(defaults.pointer(key), Some(&json!(value)), "{key}");
@@ -79,7 +79,9 @@ fn a_fault_in_the_file_is_named_with_its_line_and_its_fix() {
         ("lisen = '127.0.0.1:1'", "listen"),
         ("limits.calls_per_minut = 1", "calls_per_minute"),
         ("limits.calls_per_minute = 0", "from 1"),
-        ("limits.body_bytes = '1 MiB'", "number"),
+        ("limits.body_bytes = '1 M'", "16MiB"),
+        ("routes.endpoints = ['a2a']", "/a2a/notes"),
+        ("routes.health = ['/probes/*']", "one exact path"),
         ("listen = '9900'", "127.0.0.1"),
         ("listen = '0.0.0.0:1'", "A2A_PEER_TOKENS"),
         ("upstream = 'ftp://agent.example'", "http://"),

@@ -4,12 +4,14 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, Response, header, request};
+use http::{Method, Request, Response, header, request};
 use tokio::time::timeout;
 
 use super::report::quoted;
+use crate::config::Config;
 use crate::http::Connector;
 use crate::observe::AgentFault;
+use crate::refusal::Reason;
 use crate::rewrite::headers::{REFUSAL, REQUEST_ID};
 use crate::server::bypass::HARMLESS_CALL;
 
@@ -30,11 +32,29 @@ pub fn get(host: &str, path: &str) -> request::Builder {
 
 /// Every POST carries a call that changes nothing, in case it is let through.
 pub fn post(host: &str) -> request::Builder {
-    Request::post("/").header(header::HOST, host).header(header::CONTENT_TYPE, "application/json")
+    call(host, Method::POST, "/")
+}
+
+pub fn call(host: &str, method: Method, path: &str) -> request::Builder {
+    get(host, path)
+        .method(method)
+        .header(header::CONTENT_TYPE, "application/json")
+        .header(header::ACCEPT, "application/json")
+}
+
+/// Around the guard, with the agent's own token. `None` if the agent cannot be reached so, as under the seal.
+pub async fn ask_agent(method: Method, path: &str, config: &Config) -> Option<Answer> {
+    let mut request = call(config.settings.upstream.authority(), method, path);
+    let token = config.credentials.agent_token.as_ref();
+    if let Some((name, value)) = token.and_then(|token| config.settings.agent.header_for(token)) {
+        request = request.header(name, value);
+    }
+    let answer = ask(&Connector::to_upstream(config).ok()?, request).await;
+    (answer.status().is_some() && !answer.is_from_a_guard()).then_some(answer)
 }
 
 pub async fn ask(server: &Connector, request: request::Builder) -> Answer {
-    let body = if request.method_ref() == Some(&http::Method::POST) { HARMLESS_CALL } else { "" };
+    let body = if request.method_ref() == Some(&Method::POST) { HARMLESS_CALL } else { "" };
     let request = request.header(header::USER_AGENT, "a2a-guard-doctor").body(Bytes::from(body));
     let Ok(request) = request else { return Answer(Err(AgentFault::Unreadable)) };
     Answer(timeout(ANSWER_TIME, server.fetch(request)).await.unwrap_or(Err(AgentFault::Timeout)))
@@ -49,6 +69,12 @@ impl Answer {
 
     pub fn body(&self) -> &[u8] {
         self.0.as_ref().map_or(&[], |response| response.body())
+    }
+
+    /// Whether the guard kept back what the agent answered, as it does with a page at a card's path.
+    pub fn is_withheld(&self) -> bool {
+        let is_unreadable = String::from_utf8_lossy(self.body()).contains(AgentFault::Unreadable.message());
+        self.is_from_a_guard() && (is_unreadable || self.refusal() == Some(Reason::RouteUnknown.label()))
     }
 
     pub fn fault(&self) -> Option<AgentFault> {

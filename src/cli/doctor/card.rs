@@ -11,6 +11,7 @@ use tokio_rustls::rustls::server::ParsedCertificate;
 use url::Url;
 
 use super::ask::{Answer, ask, get};
+use super::endpoints;
 use super::front::Front;
 use super::metrics::MetricsPage;
 use super::report::{Check, quoted};
@@ -33,24 +34,59 @@ struct Card {
 impl Card {
     fn in_answer(answer: &Answer) -> Option<Self> {
         let document = reply::parse(answer.body()).ok()?.filter(|_| answer.status() == Some(200))?;
-        let urls = card::interface_urls(document.root()).filter_map(|(url, _)| Some(url.as_str()?.into_owned()));
+        let urls = card::interfaces(document.root()).filter_map(|interface| Some(interface.url.as_str()?.into_owned()));
         Some(Self { name: document.root().text_field("name")?.into_owned(), urls: urls.collect() })
     }
 }
 
-/// The checks `card` and `card_urls`.
-pub async fn check(front: &Front<'_>, config: &Config) -> (Check, Check) {
+/// Where the settings say that a card may be.
+pub fn card_paths(config: &Config) -> Vec<String> {
+    let (settings, routes) = (&config.settings, &config.settings.routes);
+    let endpoints = routes.endpoints.iter().flatten().map(ToString::to_string).filter(|path| !path.ends_with('*'));
+    let under = |place: String| card::PATHS.map(|path| format!("{}{path}", place.trim_end_matches('/')));
+    let listed = routes.cards.iter().map(ToString::to_string);
+    listed.chain(under(settings.agents_root().to_owned())).chain(endpoints.flat_map(under)).collect()
+}
+
+/// The first path that gives a card, or else the first path, with its answer.
+pub async fn find_card(paths: Vec<String>, ask: impl AsyncFn(&str) -> Answer) -> (String, Answer) {
+    let mut first = None;
+    for path in paths {
+        let answer = ask(&path).await;
+        if Card::in_answer(&answer).is_some() {
+            return (path, answer);
+        }
+        let is_answered = answer.is_withheld() || answer.status().is_some_and(|status| status < 500);
+        first = first.or(Some((path, answer)));
+        if !is_answered {
+            break;
+        }
+    }
+    first.expect("there is always a path to try")
+}
+
+/// The checks `card`, `card_urls` and `endpoints`.
+pub async fn check(front: &Front<'_>, config: &Config) -> [Check; 3] {
+    if !config.settings.auth.public_card && config.credentials.token_mode {
+        return std::array::from_fn(|_| Check::skip("the card needs a credential, and doctor sends none"));
+    }
     if let Some(card) = Card::in_answer(&front.card) {
-        return (Check::ok(format!("is served for {}", quoted(&card.name))), urls(&card, front, config).await);
+        let served = Check::ok(format!("is served for {}", quoted(&card.name)));
+        return [served, urls(&card, front, config).await, endpoints::check(front, config).await];
     }
     let fix = match front.card.status() {
         Some(401 | 403) => {
-            "let the agent serve its card to everyone, or give the guard its token with agent.token_file"
+            "give the guard the agent's token with agent.token_file, and list the card's path in routes.cards \
+             unless it is at the root"
         }
-        _ => "have the agent serve /.well-known/agent-card.json, or correct the upstream",
+        _ => {
+            "list the card's path in routes.cards, such as /a2a/NAME/.well-known/agent-card.json for ADK's \
+             api_server, LangGraph and LiteLLM, or /api/.well-known/NAME/agent-card.json for Mastra; \
+             or correct the upstream"
+        }
     };
-    let cause = format!("a request for the card gets {} and no agent card", front.card);
-    (Check::fail(cause, fix), Check::skip("there is no card"))
+    let cause = format!("a request for {} gets {} and no agent card", front.card_path, front.card);
+    [Check::fail(cause, fix), Check::skip("there is no card"), Check::skip("there is no card")]
 }
 
 /// The card's URLs are only compared. The agent wrote them, so they are never contacted.
@@ -72,7 +108,8 @@ async fn urls(card: &Card, front: &Front<'_>, config: &Config) -> Check {
 
     let count = async || MetricsPage::fetch(config).await.ok()?.sum("a2a_guard_requests_total").or(Some(0.0));
     let before = count().await;
-    let answer = match fetch(&public_url.0, &format!("{}{}", public_url.path(), front.card_path), config).await {
+    let prefix = if config.settings.strip_public_path { public_url.path() } else { "" };
+    let answer = match fetch(&public_url.0, &format!("{prefix}{}", front.card_path), config).await {
         Ok(answer) => answer,
         Err(error) => return Check::fail(format!("{base} cannot be tried: {error}"), CORRECT_THE_URL),
     };

@@ -2,15 +2,15 @@
 
 use std::net::SocketAddr;
 
-use http::{header, request};
+use http::{Method, header, request};
 
-use super::ask::{Answer, ask, get, post, reachable};
+use super::ask::{Answer, ask, call, get, post, reachable};
+use super::card::{card_paths, find_card};
 use super::report::Check;
 use crate::config::{Config, is_loopback};
 use crate::http::Connector;
 use crate::observe::AgentFault;
 use crate::refusal::Reason;
-use crate::server::bypass::CARD_PATHS;
 
 /// No resolver knows this name, and it is only ever sent in a header.
 const FOREIGN_HOST: &str = "a2a-guard-doctor.invalid";
@@ -19,8 +19,9 @@ pub struct Front<'c> {
     config: &'c Config,
     guard: Connector,
     host: String,
-    /// Where the card was found, or else the last place tried.
-    pub card_path: &'static str,
+    /// Where the card was found, or else the first place tried.
+    pub card_path: String,
+    /// The answer to a request for the card, or for `/health` where the card needs a credential.
     pub card: Answer,
 }
 
@@ -46,14 +47,12 @@ impl<'c> Front<'c> {
         // The Host door knows a listener's own address only if that is loopback.
         let host =
             if is_loopback(address.ip()) { address.to_string() } else { format!("localhost:{}", address.port()) };
-        // An agent that keeps the public URL's path may serve its card only under it.
-        let settings = &config.settings;
-        let prefix = settings.public_url.as_ref().filter(|_| !settings.strip_public_path).map_or("", |url| url.path());
-        let card_at = async |path| (path, ask(&guard, get(&host, &format!("{prefix}{path}"))).await);
-        let (card_path, card) = match card_at(CARD_PATHS[0]).await {
-            (_, card) if card.status() == Some(404) => card_at(CARD_PATHS[1]).await,
-            found => found,
+        let paths = if config.settings.auth.public_card || !config.credentials.token_mode {
+            card_paths(config)
+        } else {
+            vec!["/health".into()]
         };
+        let (card_path, card) = find_card(paths, async |path| ask(&guard, get(&host, path)).await).await;
         // A request that the guard refuses by itself tells a silent agent from a silent guard.
         let is_silent = card.fault() == Some(AgentFault::Timeout);
         if card.is_from_a_guard() || (is_silent && ask(&guard, post(FOREIGN_HOST)).await.is_from_a_guard()) {
@@ -75,6 +74,10 @@ impl<'c> Front<'c> {
         })
     }
 
+    pub async fn ask(&self, method: Method, path: &str) -> Answer {
+        ask(&self.guard, call(&self.host, method, path)).await
+    }
+
     pub fn url(&self) -> String {
         format!("{}://{}", if self.config.settings.tls.is_some() { "https" } else { "http" }, self.host)
     }
@@ -86,6 +89,7 @@ impl<'c> Front<'c> {
                 format!("the guard's calls to {upstream} come back to the guard"),
                 format!("run {}, or correct the upstream", self.config.command("seal --apply --user THE_GUARDS_USER")),
             ),
+            _ if card.is_withheld() => Check::ok("answers through the guard"),
             (_, Some(_)) => Check::fail(
                 format!("the guard does not pass a request for the card on: it gets {card}"),
                 "follow the fix that the guard's log gives for this reason",

@@ -3,6 +3,7 @@
 mod ask;
 mod bypass;
 mod card;
+mod endpoints;
 mod front;
 mod metrics;
 mod report;
@@ -53,9 +54,9 @@ async fn examine(policy: &Policy) -> Report {
         None => std::array::from_fn(|_| no_guard()),
     };
     let no_agent = || if front.is_some() { Check::skip("the agent does not answer") } else { no_guard() };
-    let ((card, card_urls), ready) = match front.as_ref().filter(|_| agent.passed()) {
+    let ([card, card_urls, endpoints], ready) = match front.as_ref().filter(|_| agent.passed()) {
         Some(front) => (card::check(front, config).await, metrics::ready(config, page.is_some()).await),
-        None => ((no_agent(), no_agent()), no_agent()),
+        None => (std::array::from_fn(|_| no_agent()), no_agent()),
     };
     let bypass = bypass::check(config, agent.passed()).await;
     Report(vec![
@@ -67,6 +68,7 @@ async fn examine(policy: &Policy) -> Report {
         ("ready", ready),
         ("card", card),
         ("card_urls", card_urls),
+        ("endpoints", endpoints),
         ("host_door", host_door),
         ("browser_door", browser_door),
         ("token", token),
@@ -74,6 +76,7 @@ async fn examine(policy: &Policy) -> Report {
         ("agent_address", bypass::agent_address(config)),
         ("trust", settings::trust(config)),
         ("observe", settings::observe(config)),
+        ("limits", settings::limits(config)),
         ("public_url", settings::public_url(config)),
         ("secret_files", secret_files::check(config)),
     ])

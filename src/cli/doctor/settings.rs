@@ -48,3 +48,22 @@ pub fn public_url(config: &Config) -> Check {
         _ => Check::ok("the guard has no outside URL"),
     }
 }
+
+/// Early example settings spelt out these values, so installed copies keep them. They work, so this never fails.
+pub fn limits(config: &Config) -> Check {
+    let limits = &config.settings.limits;
+    let mut pinned = Vec::new();
+    if limits.body_bytes.given() == Some(1 << 20) {
+        pinned.push("limits.body_bytes = 1048576 refuses most photos, where the default is 16 MiB");
+    }
+    if limits.reply_bytes.given() == Some(16 << 20) {
+        pinned.push("limits.reply_bytes = 16777216 is a quarter of the default");
+    }
+    if limits.calls_per_minute.given() == Some(60) && limits.reads_per_minute.is_none() {
+        pinned.push("limits.calls_per_minute = 60 counts polls too, which by default have 1,200 a minute of their own");
+    }
+    match pinned.join("; ").as_str() {
+        "" => Check::ok("none is set to an old default"),
+        pinned => Check::ok(format!("old defaults are set: {pinned}. Remove them, unless you mean them")),
+    }
+}

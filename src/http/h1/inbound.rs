@@ -126,7 +126,7 @@ impl Inbound {
             })?;
             let chunk = chunk.unwrap_or_default();
             if body.len() + chunk.len() > max_bytes {
-                return Err(Reason::BodyTooLarge.into());
+                return Err(Refusal::body_too_large(max_bytes).into());
             }
             charge(body.len() + chunk.len())?;
             self.has_unread_input = !self.session.is_body_done();

@@ -20,6 +20,8 @@ pub struct Record {
     pub verdict: &'static str,
     pub reason: Option<&'static str>,
     pub status: Option<u16>,
+    /// Unknown only for lost records.
+    pub reached_agent: Option<bool>,
     pub duration_ms: f64,
     /// How many decisions it stands for.
     pub count: u64,
@@ -45,6 +47,7 @@ impl Record {
             verdict: "lost",
             reason: None,
             status: None,
+            reached_agent: None,
             duration_ms: 0.0,
             count,
             error: None,

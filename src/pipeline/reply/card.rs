@@ -1,15 +1,62 @@
-//! Serves a card that leads to the guard.
+//! Serves a card that leads to the guard, and nothing else from a card's path.
 
-use std::sync::atomic::Ordering;
-
-use http::{HeaderValue, Method, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 
 use super::receive::BufferedReply;
-use crate::a2a::{Binding, Dialect, Operation, Version};
+use crate::a2a::route::Route;
+use crate::a2a::{self, Binding, Dialect, Operation, Version};
+use crate::check::endpoint;
+use crate::config::Settings;
+use crate::observe::{AgentFault, Interruption};
+use crate::pipeline::cards::Source;
 use crate::pipeline::exchange::Exchange;
 use crate::pipeline::request::Call;
+use crate::refusal::{Reason, Refusal};
 use crate::rewrite::card::{self, CardOptions, ScopeShape};
 use crate::rewrite::headers;
+use crate::rewrite::links::Links;
+
+/// Says whether the reply is a card, and learns its endpoints. Any route can end like a card's path, and
+/// that path is public, so other content is kept back.
+pub fn recognise(reply: &mut BufferedReply, call: &Call, exchange: &Exchange<'_>) -> Result<bool, Interruption> {
+    if !call.operation.returns_card() && call.operation != Operation::Index {
+        return Ok(false);
+    }
+    if !reply.status.is_success() {
+        if call.caller.is_none() {
+            keep_only_the_status(reply);
+        }
+        return Ok(false);
+    }
+    let document = a2a::reply::parse(&reply.body).ok().flatten();
+    let content = document.as_ref().map(|document| a2a::reply::result(document.root()));
+    let card = match (call.operation, content) {
+        (Operation::Index, Some(page)) if a2a::card::describes_an_agent(page) => page,
+        (Operation::Index, _) => return Ok(false),
+        (_, None) => return Err(AgentFault::Unreadable.into()),
+        (Operation::Card, Some(other)) if !a2a::card::is_card(other) => {
+            let refusal = Refusal::from(Reason::RouteUnknown).about(a2a::route::path_of(&call.head.target));
+            return Err(refusal.fixed_by("the agent answers there with something that is no agent card").into());
+        }
+        (_, Some(card)) => card,
+    };
+    let source = match (call.operation, &call.caller) {
+        (Operation::ExtendedCard, Some(caller)) => Some(Source::Extended(caller.identity.clone())),
+        _ => Source::get(&call.head.target, call.head.headers.contains_key(headers::A2A_VERSION)),
+    };
+    if let Some(source) = source.filter(|_| a2a::card::is_card(card)) {
+        exchange.guard.cards.learn(&source, Some(card), &exchange.policy.config.settings);
+    }
+    Ok(true)
+}
+
+fn keep_only_the_status(reply: &mut BufferedReply) {
+    let all = std::mem::replace(&mut reply.headers, HeaderMap::new());
+    for name in [header::LOCATION, header::RETRY_AFTER, headers::REFUSAL] {
+        reply.headers.extend(all.get(&name).map(|value| (name, value.clone())));
+    }
+    reply.body = Vec::new();
+}
 
 pub fn rewrite(reply: &mut BufferedReply, was_redacted: bool, call: &Call, exchange: &Exchange<'_>) {
     let (guard, config) = (exchange.guard, &exchange.policy.config);
@@ -22,14 +69,32 @@ pub fn rewrite(reply: &mut BufferedReply, was_redacted: bool, call: &Call, excha
     {
         reply.replace_body(card.text);
         reply.headers.extend(headers::etag_of(&reply.body).map(|etag| (header::ETAG, etag)));
-        if card.lost_signatures && !guard.warned_of_signatures.swap(true, Ordering::Relaxed) {
-            guard.observer.log.say("signatures", |_| {
-                let fix = "have the agent sign a card that already names the guard's URL and its bearer scheme";
-                tracing::warn!(fix, "the card had to be changed, so its signatures are removed");
-            });
+        if card.lost_signatures {
+            let fix = "have the agent sign a card that already names the guard's URL and its bearer scheme";
+            guard.warn_of_card("the card had to be changed, so its signatures are removed", fix.into());
         }
+        for path in card.moved_links.iter().filter_map(|link| unserved_path(link, &config.settings)) {
+            let fix = format!("add \"GET {path}\" to routes.extra");
+            guard.warn_of_card("a link in the card leads to a route that the guard refuses", fix);
+        }
+    }
+    // An agent that takes its card for public may let a shared cache give it to strangers.
+    if !config.settings.auth.public_card {
+        reply.headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("private"));
     }
     if call.head.method != Method::POST && headers::is_cached(&call.head.headers, &reply.headers) {
         reply.status = StatusCode::NOT_MODIFIED;
     }
+}
+
+fn unserved_path(link: &str, settings: &Settings) -> Option<String> {
+    let path = Links::path(link)?;
+    let path = settings.without_public_path(&path).unwrap_or(path);
+    let is_served = match endpoint::read_route(&Method::GET, &path, settings).ok()? {
+        Route::Rest { operation: Operation::Index, .. } => {
+            path == "/" || endpoint::is_extra(&Method::GET, &path, settings)
+        }
+        route => route.operation().is_some(),
+    };
+    (!is_served).then_some(path)
 }

@@ -35,6 +35,11 @@ impl Inspected {
         Self(Piece::Whole { status: StatusCode::NO_CONTENT, headers: headers::preflight(request), body: None })
     }
 
+    /// A comment, which no client takes for an event.
+    pub fn ping() -> Self {
+        Self(Piece::Events(b": ping\n\n".to_vec()))
+    }
+
     /// The error that the caller must be told, if any, with its status.
     pub fn error(stop: &Stop, envelope: &Envelope) -> Option<(u16, Self)> {
         let reply = stop.fault()?.reply(envelope);

@@ -11,7 +11,7 @@ use super::inspected::{Inspected, Piece};
 use super::receive::{self, BufferedReply};
 use crate::a2a::Operation;
 use crate::a2a::json::Document;
-use crate::a2a::reply::{self, Payload};
+use crate::a2a::reply;
 use crate::a2a::sse::Event;
 use crate::capacity::Charge;
 use crate::http::AgentResponse;
@@ -77,7 +77,7 @@ impl Inspector {
         let sees_secrets = call.caller.as_ref().is_some_and(|caller| caller.permissions.sees_secrets);
         let redacts = policy.config.settings.redaction.enabled && !sees_secrets;
         Self {
-            recorder: Recorder::new(&call, &policy.config),
+            recorder: Recorder::new(admitted, &policy.config),
             redactor: redacts.then(|| policy.redactor.clone()),
             masker: None,
             passed: Vec::new(),
@@ -127,12 +127,13 @@ impl Inspector {
 
     async fn record(&mut self, document: Option<&Document<'_>>, exchange: &Exchange<'_>) -> Result<(), Interruption> {
         if let Some((recorder, document)) = self.recorder.as_mut().zip(document) {
-            recorder.record(Payload::of(document.root()).ids(), &*exchange.guard.store).await?;
+            recorder.record(document.root(), &*exchange.guard.store).await?;
         }
         Ok(())
     }
 
     async fn whole(&mut self, mut reply: BufferedReply, exchange: &mut Exchange<'_>) -> Result<Piece, Interruption> {
+        let is_card = card::recognise(&mut reply, &self.call, exchange)?;
         let mut masked = None;
         if self.reads_content() {
             let document = reply::parse(&reply.body).map_err(|_| AgentFault::Unreadable)?;
@@ -147,7 +148,7 @@ impl Inspector {
             }
         }
         let was_redacted = masked.map(|masked| reply.replace_body(masked)).is_some();
-        if self.call.operation.returns_card() && reply.status.is_success() {
+        if is_card {
             card::rewrite(&mut reply, was_redacted, &self.call, exchange);
         }
         self.charge = reply.charge;

@@ -7,6 +7,7 @@ use crate::config::Config;
 use crate::http::AgentResponse;
 use crate::observe::{AgentFault, Interruption};
 use crate::pipeline::exchange::Exchange;
+use crate::pipeline::ownership::OpenSend;
 use crate::pipeline::request::{Admitted, Call};
 use crate::refusal::Reason;
 use crate::rewrite::headers;
@@ -29,7 +30,10 @@ impl BufferedReply {
 /// Gives the agent's response once its head has come.
 pub async fn send(call: Admitted, exchange: &mut Exchange<'_>) -> Result<AgentResponse, Interruption> {
     let (guard, config) = (exchange.guard, &exchange.policy.config);
-    let response = exchange.await_agent(guard.agent.send(call, exchange.outcome.id, config)).await?;
+    let connection = exchange.await_agent(guard.agent.connect()).await?;
+    exchange.outcome.reached_agent = true;
+    exchange.open_send = OpenSend::of(call.call(), config);
+    let response = exchange.await_agent(guard.agent.send(connection, call, exchange.outcome.id, config)).await?;
     let head = response.head();
     if head.status == StatusCode::UNAUTHORIZED && config.credentials.token_mode {
         guard.observer.log.say("agent_401", |skipped| {
@@ -52,10 +56,10 @@ pub fn headers_for_caller(response: &AgentResponse, call: &Call, config: &Config
         headers.insert(headers::REFUSAL, reason.clone());
     }
     for name in [header::LOCATION, header::CONTENT_LOCATION] {
-        let link = headers.get(&name).and_then(|link| call.links(config).link(link.to_str().ok()?));
-        if let Some(link) = link.and_then(|link| link.try_into().ok()) {
-            headers.insert(name, link);
-        }
+        let Some(link) = headers.remove(&name) else { continue };
+        let keeps_prefix = !config.settings.strip_public_path;
+        let moved = call.links(config).location(&String::from_utf8_lossy(link.as_bytes()), keeps_prefix);
+        headers.extend(moved.map_or(Some(link), |moved| moved.try_into().ok()).map(|link| (name, link)));
     }
     headers
 }

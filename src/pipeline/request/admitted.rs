@@ -11,7 +11,7 @@ use crate::check::{Caller, Head, MediaType, replace_credentials};
 use crate::config::Config;
 use crate::rewrite::headers;
 use crate::rewrite::links::Links;
-use crate::rewrite::listing::Listing;
+use crate::rewrite::listing::{Listing, PageRequest};
 
 /// What is known of a call for as long as its reply takes. The body is not kept, since that may be hours.
 pub struct Call {
@@ -58,8 +58,8 @@ impl Admitted {
     }
 
     /// The same call, for one of the agent's own pages. `None` unless this is a filtered list.
-    pub fn list_page(&self, agent_token: Option<&str>, size: usize) -> Option<Self> {
-        let (target, body) = self.listing()?.request(&self.target, agent_token, size);
+    pub fn list_page(&self, page: PageRequest<'_>) -> Option<Self> {
+        let (target, body) = self.listing()?.request(&self.target, page);
         Some(Self { call: self.call.clone(), target, body: body.into(), listing: None, is_rebuilt: true })
     }
 
@@ -84,7 +84,7 @@ impl Admitted {
             sent.remove(header::IF_NONE_MATCH);
             sent.remove(header::IF_MODIFIED_SINCE);
         }
-        replace_credentials(&mut sent, &head.headers, caller.as_ref(), config);
+        replace_credentials(&mut sent, &head.headers, caller.as_ref(), self.call.operation, config);
         let has_body = !self.body.is_empty();
         let has_length = has_body || !matches!(head.method, Method::GET | Method::HEAD | Method::DELETE);
         for (name, value) in [

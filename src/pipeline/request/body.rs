@@ -5,11 +5,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::admitted::{Admitted, Call};
-use super::head::{Request, Routed};
+use super::head::Request;
+use super::route::Routed;
 use crate::a2a::Operation;
 use crate::a2a::request::{Body, Parsed as ParsedBody};
 use crate::check::injection::{self, Screened as Finding};
-use crate::check::{address, webhook};
+use crate::check::{address, framing, webhook};
+use crate::observe::Stop;
+use crate::pipeline::allowance::{self, SMALL_BODY};
 use crate::pipeline::exchange::Exchange;
 use crate::pipeline::ownership;
 use crate::refusal::{Reason, Refusal};
@@ -31,18 +34,43 @@ pub struct Authorized {
 
 pub struct Screened(Authorized);
 
-pub async fn parse(Routed(request): Routed, body: Bytes, exchange: &mut Exchange<'_>) -> Result<Parsed, Refusal> {
+async fn read_body(request: &Request, exchange: &mut Exchange<'_>) -> Result<Bytes, Stop> {
+    let max_bytes = exchange.policy.limits().body_bytes.get() as usize;
+    // `limit` has judged a body whose length is given.
+    let spent = match exchange.debtor.clone() {
+        Some(caller) if framing::declared_length(&request.head.headers).is_none() => {
+            allowance::check_any_left(&caller, exchange).await.err()
+        }
+        _ => None,
+    };
+    let Some(spent) = spent else { return exchange.read_body(max_bytes).await };
+    exchange.read_body(max_bytes.min(SMALL_BODY)).await.map_err(|stop| match stop {
+        Stop::Refused(refusal) if refusal.reason == Reason::BodyTooLarge => spent.into(),
+        stop => stop,
+    })
+}
+
+pub async fn parse(Routed(request): Routed, exchange: &mut Exchange<'_>) -> Result<Parsed, Stop> {
+    let body = read_body(&request, exchange).await?;
+    let is_large = body.len() > SMALL_BODY;
     // Counted only now, so that bodies that trickle in cannot take all of an identity's open calls.
     if let Some(caller) = request.paying_caller() {
         exchange.open_call(caller.account().into())?;
     }
     let config = &exchange.policy.config;
-    let Request { head, route, media_type, caller } = *request;
+    let Request { head, route, media_type, caller, .. } = *request;
     let (depth, methods) = (config.settings.limits.json_depth.get() as usize, &config.settings.routes.methods);
     let envelope = &mut exchange.outcome.findings.envelope;
     let ParsedBody { operation, references, body } =
         ParsedBody::read(&route, &head.target, body, depth, methods, envelope)?;
     let dialect = envelope.dialect;
+    if let Some(debtor) = exchange.debtor.take()
+        && let Err(refusal) = allowance::pay(operation, &debtor, exchange).await
+    {
+        // A large body that was read for nothing still counts as a read.
+        exchange.debtor = is_large.then_some(debtor);
+        return Err(refusal.into());
+    }
 
     let is_filtered = operation == Operation::ListTasks
         && config.checks_ownership()

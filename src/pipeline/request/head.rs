@@ -1,15 +1,17 @@
-//! The stages that need only the head: doors, identity, limits and the route.
+//! The stages that need only the head: doors, identity and limits.
+
+use std::net::IpAddr;
 
 use http::{HeaderMap, Method};
 use jiff::Timestamp;
 
 use crate::a2a::Operation;
-use crate::a2a::route::{self, Route, path_of};
+use crate::a2a::route::{Route, path_of};
 use crate::check::{
-    self, Allowance, Caller, Credential, Head, MediaType, Policy, Throttle, address, browser, framing, host,
+    self, Allowance, Caller, Credential, Head, MediaType, Policy, Throttle, address, browser, client, endpoint,
+    framing, host,
 };
-use crate::config::Settings;
-use crate::observe::Stop;
+use crate::pipeline::allowance::{self, SMALL_BODY};
 use crate::pipeline::exchange::Exchange;
 use crate::refusal::{Reason, Refusal};
 use crate::store::Meter;
@@ -25,26 +27,28 @@ pub(super) struct Request {
     pub head: Head,
     pub route: Route,
     pub media_type: MediaType,
+    /// The route needs no credential.
+    pub is_public: bool,
     /// Only a public route can do without one.
     pub caller: Option<Caller>,
 }
 
 pub struct Entered(Box<Request>);
 pub struct Identified(Box<Request>);
-pub struct Limited(Box<Request>);
-/// A request whose body may be read.
-pub struct Routed(pub(super) Box<Request>);
+pub struct Limited(pub(super) Box<Request>);
 
 pub fn doors(mut head: Head, exchange: &mut Exchange<'_>) -> Result<Entry, Refusal> {
     let (policy, remote, via) = (exchange.policy, exchange.remote, exchange.guard.agent.via());
     let settings = &policy.config.settings;
+    let address = client_address(&head.headers, exchange);
     let findings = exchange.findings();
-    findings.address = address::client(&head.headers, remote, settings);
+    findings.address = address;
+    findings.envelope.reads_only_events = client::reads_only_events(&head.headers);
     framing::check(&head)?;
     if let Some(target) = settings.without_public_path(&head.target) {
         head.target = target;
     }
-    let route = read_route(&head.method, path_of(&head.target), settings)?;
+    let route = endpoint::read_route(&head.method, path_of(&head.target), settings)?;
     findings.envelope.dialect = route.dialect();
     findings.envelope.operation = route.operation();
     if policy.tls.is_some() && !remote.is_tls {
@@ -67,15 +71,20 @@ pub fn doors(mut head: Head, exchange: &mut Exchange<'_>) -> Result<Entry, Refus
             findings.judge(verdict, policy)?;
         }
     }
-    Ok(Entry::Request(Entered(Box::new(Request { head, route, media_type, caller: None }))))
+    let is_public = match route.operation() {
+        Some(Operation::Card) => settings.auth.public_card,
+        operation => operation == Some(Operation::Health),
+    };
+    Ok(Entry::Request(Entered(Box::new(Request { head, route, media_type, is_public, caller: None }))))
 }
 
-/// Listing a route never takes an A2A operation out of its checks.
-fn read_route(method: &Method, path: &str, settings: &Settings) -> Result<Route, Refusal> {
-    let is_listed = || settings.routes.extra.iter().any(|extra| extra.matches(method, path));
-    Ok(match route::classify(method, path)? {
-        Route::JsonRpc | Route::Unknown if is_listed() => Route::plain(Operation::Extra),
-        route => route,
+fn client_address(headers: &HeaderMap, exchange: &Exchange<'_>) -> IpAddr {
+    address::client(headers, exchange.remote, &exchange.policy.config.settings).unwrap_or_else(|| {
+        exchange.guard.observer.log.say("forwarded", |skipped| {
+            let fix = "set forwarded_header to the one that your proxy writes";
+            tracing::warn!(fix, skipped, "Forwarded and X-Forwarded-For disagree, so the caller's address is unknown");
+        });
+        address::UNKNOWN
     })
 }
 
@@ -92,7 +101,7 @@ pub async fn identify(Entered(mut request): Entered, exchange: &mut Exchange<'_>
     };
     match credential.verify(throttle, &policy.config, &mut findings.caller) {
         Ok(caller) => request.caller = Some(caller),
-        Err(_) if request.route.is_public() => findings.caller = None,
+        Err(_) if request.is_public => findings.caller = None,
         Err(refusal) => return Err(refusal),
     }
     check_body_headers(&request, policy)?;
@@ -102,7 +111,7 @@ pub async fn identify(Entered(mut request): Entered, exchange: &mut Exchange<'_>
 async fn read_credential(request: &Request, exchange: &Exchange<'_>) -> Credential {
     let policy = exchange.policy;
     // Everyone gets the same card, so a token is neither judged nor counted.
-    if request.route.operation() == Some(Operation::Card) && policy.config.credentials.token_mode {
+    if request.is_public && request.route.operation() == Some(Operation::Card) && policy.config.credentials.token_mode {
         return Credential::Missing;
     }
     let address = exchange.outcome.findings.address;
@@ -129,29 +138,31 @@ fn check_body_headers(Request { head, route, media_type, .. }: &Request, policy:
 impl Request {
     /// The caller whose allowance and open calls this request uses. A public route uses its address's.
     pub fn paying_caller(&self) -> Option<&Caller> {
-        self.caller.as_ref().filter(|_| !self.route.is_public())
+        self.caller.as_ref().filter(|_| !self.is_public)
     }
 }
 
 pub async fn limit(Identified(request): Identified, exchange: &mut Exchange<'_>) -> Result<Limited, Refusal> {
     let (guard, limits) = (exchange.guard, exchange.policy.limits());
-    let verdict = match request.paying_caller() {
-        Some(caller) => {
-            let account = caller.account();
-            exchange.judge(guard.open_calls.check_room(&account, limits.open_calls.get()))?;
-            let allowance = guard.store.take(Meter::Calls, &account, caller.permissions.calls_per_minute).await?;
-            allowance.or_refuse(Reason::RateLimited)
+    let length = framing::declared_length(&request.head.headers);
+    if let Some(caller) = request.paying_caller() {
+        exchange.judge(guard.open_calls.check_room(&caller.account(), limits.open_calls.get()))?;
+        if length.is_some_and(|length| length > SMALL_BODY as u64) {
+            allowance::check_any_left(caller, exchange).await?;
         }
-        None => {
-            let account = public_account(&request.head.headers, exchange);
-            let limit = limits.public_calls_per_minute.get();
-            let verdict = guard.store.take(Meter::PublicCalls, &account, limit).await?.or_refuse(Reason::RateLimited);
-            verdict.map_err(|refusal| refusal.fixed_by("raise limits.public_calls_per_minute"))
+        match request.route.operation() {
+            Some(operation) => allowance::pay(operation, caller, exchange).await?,
+            None => exchange.debtor = Some(caller.clone()),
         }
-    };
-    exchange.judge(verdict)?;
-    if framing::declared_length(&request.head.headers).is_some_and(|length| length > limits.body_bytes.get().into()) {
-        return Err(Reason::BodyTooLarge.into());
+    } else {
+        let account = public_account(&request.head.headers, exchange);
+        let limit = limits.public_calls_per_minute.get();
+        let verdict = guard.store.take(Meter::PublicCalls, &account, limit).await?.or_refuse(Reason::RateLimited);
+        exchange.judge(verdict.map_err(|refusal| refusal.fixed_by("raise limits.public_calls_per_minute")))?;
+    }
+    let max_bytes = limits.body_bytes.get();
+    if length.is_some_and(|length| length > max_bytes.into()) {
+        return Err(Refusal::body_too_large(max_bytes as usize));
     }
     Ok(Limited(request))
 }
@@ -161,16 +172,4 @@ fn public_account(headers: &HeaderMap, exchange: &Exchange<'_>) -> String {
     let is_page = browser::is_marked(headers);
     let is_rebound = host::check(headers, &exchange.policy.config.settings).is_err();
     format!("{} {is_page} {is_rebound}", check::group(exchange.outcome.findings.address))
-}
-
-pub async fn route(Limited(request): Limited, _: &mut Exchange<'_>) -> Result<Routed, Stop> {
-    let refusal = match request.route {
-        Route::Unknown => Refusal::from(Reason::RouteUnknown),
-        Route::Ambiguous => {
-            Refusal::invalid_params("Servers read this path in different ways. Spell it as the A2A specification does.")
-        }
-        Route::JsonRpc | Route::Rest { .. } => return Ok(Routed(request)),
-    };
-    // The query may hold a secret.
-    Err(refusal.about(format!("{} {}", request.head.method, path_of(&request.head.target))).into())
 }

@@ -3,7 +3,9 @@
 mod admitted;
 mod body;
 mod head;
+mod route;
 
 pub use admitted::{Admitted, Call};
 pub use body::{admit, authorize, parse, screen};
-pub use head::{Entry, doors, identify, limit, route};
+pub use head::{Entry, doors, identify, limit};
+pub use route::route;

@@ -8,12 +8,11 @@ use http::{Method, Request, Response, StatusCode, header};
 use tokio::time::timeout;
 use url::Url;
 
-use crate::a2a::json::Value;
-use crate::a2a::{card, reply};
-use crate::config::{Config, Secret, TokenDigest, TokenHeader};
+use crate::a2a::card::{self, Interface};
+use crate::a2a::{Binding, Version, reply};
+use crate::config::{Config, Secret, TokenDigest};
 use crate::http::Connector;
 
-pub const CARD_PATHS: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
 /// It asks for a task that does not exist, so it is harmless wherever it arrives.
 pub const HARMLESS_CALL: &str = r#"{"jsonrpc":"2.0","id":1,"method":"GetTask","params":{"id":"a2a-guard-probe"}}"#;
 const HARMLESS_ROUTE: &str = "/tasks/a2a-guard-probe";
@@ -38,14 +37,13 @@ pub async fn demands_a_token(config: &Config, token: &Secret) -> bool {
         request = request.header(header::HOST, config.settings.upstream.authority());
         request = request.header(header::CONTENT_TYPE, "application/json");
         if let Some(token) = token {
-            let (name, value) =
-                TokenHeader::carrying(config.settings.agent.token_header.as_ref(), token.expose().as_bytes())?;
+            let (name, value) = config.settings.agent.header_for(token)?;
             request = request.header(name, value);
         }
         timeout(ANSWER_TIME, agent.fetch(request.body(Bytes::from(body)).ok()?)).await.ok()?.ok()
     };
     let mut calls = BTreeSet::new();
-    for path in CARD_PATHS {
+    for path in card::PATHS.into_iter().chain(config.settings.routes.cards.iter().map(|card| &*card.0)) {
         if calls.is_empty() {
             calls.extend(ask(Method::GET, path, Some(token)).await.into_iter().flat_map(|card| calls_in(card.body())));
         }
@@ -62,23 +60,16 @@ pub async fn demands_a_token(config: &Config, token: &Secret) -> bool {
     true
 }
 
-/// Only the paths are taken from the card. The address is always the upstream's.
-fn calls_in(body: &[u8]) -> Vec<(Method, String)> {
-    let Ok(Some(document)) = reply::parse(body) else { return Vec::new() };
-    let card = document.root();
-    let listed = card::INTERFACE_LISTS.into_iter().flat_map(|(list, field)| {
-        card.field(list).into_iter().flat_map(Value::items).map(move |interface| (interface, field))
-    });
-    let interfaces =
-        listed.chain([(card, "preferredTransport")]).filter(|&(entry, field)| card::is_carried(entry, field));
-    let call = |(interface, field): (Value<'_>, &str)| {
-        let url = Url::parse("http://agent").ok()?.join(&interface.text_field("url")?).ok()?;
-        if interface.text_field(field).is_none_or(|binding| !binding.eq_ignore_ascii_case("HTTP+JSON")) {
+/// A harmless call for each interface. Only the paths are taken from the card. The address is always the upstream's.
+pub fn calls_in(body: &[u8]) -> BTreeSet<(Method, String)> {
+    let Ok(Some(document)) = reply::parse(body) else { return BTreeSet::new() };
+    let call = |interface: Interface<'_>| {
+        let url = Url::parse("http://agent").ok()?.join(&interface.url.as_str()?).ok()?;
+        if interface.binding? == Binding::JsonRpc {
             return Some((Method::POST, url.path().to_owned()));
         }
-        let is_v03 = interface.text_field("protocolVersion").is_none_or(|version| version.starts_with("0."));
-        let prefix = if is_v03 { "/v1" } else { "" };
+        let prefix = if interface.version == Version::V03 { "/v1" } else { "" };
         Some((Method::GET, format!("{}{prefix}{HARMLESS_ROUTE}", url.path().trim_end_matches('/'))))
     };
-    interfaces.filter_map(call).collect()
+    card::interfaces(document.root()).filter_map(call).collect()
 }

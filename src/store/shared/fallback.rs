@@ -13,7 +13,7 @@ use crate::store::window::Windows;
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub struct Fallback([Mutex<Windows>; 3]);
+pub struct Fallback([Mutex<Windows>; Meter::COUNT]);
 
 impl Fallback {
     pub fn start() -> Arc<Self> {

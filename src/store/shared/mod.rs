@@ -61,6 +61,8 @@ impl Shared {
     async fn allowance(&self, ask: Ask, meter: Meter, who: &str, limit: u32) -> Result<Allowance, Unavailable> {
         let table = match meter {
             Meter::Calls => "calls",
+            Meter::Reads => "reads",
+            Meter::Cancels => "cancels",
             Meter::PublicCalls => "public-calls",
             Meter::WrongTokens => "wrong-tokens",
         };

@@ -55,7 +55,7 @@ fn unfinished_heads_and_bodies_add_up_to_more_than_the_memory_cap() {
 #[test]
 fn endless_chunks_heads_and_nesting_are_cut_short() {
     let agent = Agent::start();
-    let guard = capped(&agent, "").start();
+    let guard = capped(&agent, "limits.body_bytes = '1MiB'").start();
     let chunked = |start: &str| [&hello().chunked(1).head_bytes(), start.as_bytes()].concat();
     let (malformed, letters) = (refused(400, "malformed_request"), vec![b'a'; 4096]);
     endure(&guard, |_| {

@@ -65,6 +65,7 @@ pub fn chunk_text(event: &str) -> String {
 #[derive(Default)]
 struct Record {
     seen: Mutex<Vec<Request>>,
+    card_lookups: Mutex<Vec<String>>,
     accepted: AtomicUsize,
     closed: AtomicUsize,
     is_stopped: AtomicBool,
@@ -122,9 +123,14 @@ impl Agent {
         self.address.expect("this agent is on a Unix socket")
     }
 
-    /// Every request so far.
+    /// Every request so far, but for `card_lookups`.
     pub fn seen(&self) -> Vec<Request> {
         self.record.seen.lock().clone()
+    }
+
+    /// The targets at which the guard has looked for a card, to learn the agent's endpoints.
+    pub fn card_lookups(&self) -> Vec<String> {
+        self.record.card_lookups.lock().clone()
     }
 
     #[track_caller]
@@ -170,7 +176,10 @@ fn converse(mut wire: Wire, script: &impl Script, record: &Record) {
         if !std::mem::replace(&mut is_counted, true) {
             record.accepted.fetch_add(1, SeqCst);
         }
-        record.seen.lock().push(request.clone());
+        match request.get("User-Agent") {
+            Some("a2a-guard-routes") => record.card_lookups.lock().push(request.target.clone()),
+            _ => record.seen.lock().push(request.clone()),
+        }
         if record.is_stopped.load(SeqCst) || script(&request, &mut wire).is_err() {
             break;
         }

@@ -1,0 +1,93 @@
+//! Owners and turns: what is asked of the store before a call, and what a reply teaches it.
+
+mod adoption;
+mod names;
+mod recorder;
+
+use std::sync::Arc;
+
+pub use adoption::{AbandonedSends, OpenSend};
+use names::Name;
+pub use recorder::Recorder;
+
+use super::request::Call;
+use crate::a2a::Operation;
+use crate::a2a::call::References;
+use crate::check::Caller;
+use crate::check::ownership::{check_new_context, may_reach, require};
+use crate::config::Config;
+use crate::refusal::{Reason, Refusal};
+use crate::store::{Store, Unavailable};
+
+/// The recorded owner of each task.
+pub async fn owners_of(
+    tasks: impl Iterator<Item = &str>,
+    caller: &Caller,
+    store: &dyn Store,
+) -> Result<Vec<Option<Arc<str>>>, Unavailable> {
+    let names: Vec<Name<'_>> = tasks.map(Name::task_owner).collect();
+    names::lookup(&names, caller.owner(), store).await
+}
+
+/// Refuses a call that names another's task or context. Says whether it opens a context that nobody has.
+pub async fn check(store: &dyn Store, call: &Call, config: &Config) -> Result<bool, Refusal> {
+    // A list is filtered instead.
+    if !config.checks_ownership() || call.operation.is_public() || call.operation == Operation::ListTasks {
+        return Ok(false);
+    }
+    let caller = call.caller.as_ref().ok_or(Reason::TaskNotFound)?;
+    let References { task, other_tasks, possible_task, context, .. } = &call.references;
+    let tasks = possible_task.iter().chain(task).chain(other_tasks).map(|task| Name::task_owner(task));
+    let names: Vec<Name<'_>> = tasks.chain(context.as_deref().map(Name::context_owner)).collect();
+    let mut owners = names::lookup(&names, caller.owner(), store).await?;
+    // An id that no task has is the push config's own.
+    if possible_task.is_some() && owners[0].is_none() {
+        owners.remove(0);
+    }
+    let opens_context = context.is_some() && call.operation.sends_message() && owners.last() == Some(&None);
+    if opens_context {
+        owners.pop();
+    }
+    require(owners.iter().all(|owner| may_reach(caller, owner.as_ref(), config)))?;
+    if opens_context {
+        check_new_context(caller, config)?;
+    }
+    Ok(opens_context)
+}
+
+/// Another peer may have claimed the context since `check`.
+pub async fn claim_context(store: &dyn Store, call: &Call) -> Result<(), Refusal> {
+    let (context, caller) = call.references.context.as_ref().zip(call.caller.as_ref()).ok_or(Reason::TaskNotFound)?;
+    let keys = Name::context_owner(context).keys_to_write();
+    let holders = store.claim(&keys.into_iter().map(|key| (key, caller.owner().clone())).collect::<Vec<_>>()).await?;
+    require(holders.iter().all(|holder| holder == caller.owner()))
+}
+
+/// The agent must not do work whose result cannot be recorded.
+pub async fn check_room(store: &dyn Store, call: &Call, config: &Config) -> Result<(), Unavailable> {
+    let records_reply = config.checks_ownership() || config.settings.limits.turns_per_context.is_some();
+    match &call.caller {
+        Some(caller) if records_reply && call.references.task.is_none() => store.check_room(caller.owner()).await,
+        _ => Ok(()),
+    }
+}
+
+/// The inner error is the refusal, which may only be observed.
+pub async fn take_turn(
+    store: &dyn Store,
+    references: &References,
+    config: &Config,
+) -> Result<Result<(), Refusal>, Unavailable> {
+    let Some(limit) = config.settings.limits.turns_per_context else { return Ok(Ok(())) };
+    // The task's real context comes first: some agents ignore the one that is given beside it.
+    let recorded = match &references.task {
+        Some(task) => names::lookup(&[Name::context_of_task(task)], "", store).await?.pop().flatten(),
+        None => None,
+    };
+    let has_turn = match recorded.as_deref().or(references.context.as_deref()).or(references.task.as_deref()) {
+        Some(context) => store.take_turn(Name::turns(context).key_in(store).await?, limit.get()).await?,
+        // The agent opens a context. Its first turn is counted once its id is known.
+        None => true,
+    };
+    Ok(if has_turn { Ok(()) } else { Err(Reason::TurnLimit.into()) })
+}

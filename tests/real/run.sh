@@ -12,6 +12,7 @@
 #   - each requirements/NAME.txt into target/real/NAME, and package.json into target/real/js.
 #   - with --wide, also each requirements/wide/NAME.txt, and wide/package.json into js-wide.
 #   - cargo-deb and a Debian root to boot, also there, when the systemd tests first run.
+#   - a Kubernetes API server, also there, when its wide test first runs. That needs micromamba.
 # The tests that make namespaces need root, and fail without it.
 # Builds the debug guard, unless A2A_GUARD_BIN names a binary.
 set -euo pipefail

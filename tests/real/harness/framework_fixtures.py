@@ -13,7 +13,10 @@ from harness.rpc_caller import Caller
 
 
 class Front:
-    """A guard whose only settings are two peers, and callers with and without it."""
+    """A guard whose only settings are two peers and any token that the agent wants.
+
+    It has callers with and without the guard.
+    """
 
     def __init__(self, framework, start_guard):
         self.framework, self.start_guard = framework, start_guard
@@ -21,10 +24,11 @@ class Front:
         peers = ",".join(f"{name}:{token}" for name, token in self.tokens.items())
         # The empty value undoes the harness's own rate limit.
         self.env = {"A2A_PEER_TOKENS": peers, "A2A_RATE_LIMIT": ""}
-        self.guard = start_guard(framework.url, env=self.env)
+        toml = framework.token and f'agent.token = "{framework.token}"'
+        self.guard = start_guard(framework.url, env=self.env, toml=toml)
         self.alice = Caller(framework, self.guard.url, self.tokens["alice"])
         self.bob = Caller(framework, self.guard.url, self.tokens["bob"])
-        self.direct = Caller(framework, framework.url)
+        self.direct = Caller(framework, framework.url, framework.token)
 
     def restart(self, **options):
         """Starts a new guard on the same state."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import httpx
 
 from harness.agent import CARD_PATH
-from harness.guard import http
+from harness.guard import http, new_token
 from harness.process import SUITE, TOOLS, Process, wait_for
 
 SOURCES = SUITE / "frameworks"
@@ -24,6 +24,9 @@ NO_TELEMETRY = {
     "LANGSMITH_TRACING": "false",
     "LANGGRAPH_CLI_NO_ANALYTICS": "1",
     "LANGGRAPH_NO_VERSION_CHECK": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "true",
+    "MASTRA_TELEMETRY_DISABLED": "1",
+    "CREWAI_DISABLE_TELEMETRY": "true",
 }
 
 
@@ -39,6 +42,8 @@ class Server(NamedTuple):
     version: str = "1.0"
     # Whether it takes files only in the shape of 0.3.
     old_files: bool = False
+    # Whether it wants a token of its own, even for the card.
+    has_token: bool = False
 
 
 STRANDS = Server("strands", "python serve.py {port}", 9000, version="0.3", old_files=True)
@@ -62,6 +67,23 @@ SERVERS = {
         old_files=True,
     ),
     "rust": Server("rust", "rust-sdk-agent {port}", 3000, endpoint="/jsonrpc"),
+    "mastra": Server(
+        "mastra",
+        "node serve.cjs {port}",
+        4111,
+        endpoint="/api/a2a/notes",
+        card_path="/api/.well-known/notes/agent-card.json",
+        version="0.3",
+        old_files=True,
+    ),
+    "litellm": Server(
+        "litellm",
+        "litellm --config config.yaml --host 127.0.0.1 --port {port}",
+        4000,
+        endpoint="/a2a/notes",
+        card_path=f"/a2a/notes{CARD_PATH}",
+        has_token=True,
+    ),
 }
 
 
@@ -74,6 +96,8 @@ def cargo(*arguments):
 
 def install(source):
     """Returns the directory of a framework's programs, and the one of its own source code."""
+    if source == "mastra":
+        return Path(shutil.which("node")).parent, TOOLS / "js-wide/node_modules"
     if source != "rust":
         [packages] = (TOOLS / source).glob("lib/python*/site-packages")
         return TOOLS / source / "bin", packages
@@ -94,6 +118,11 @@ class Framework(Process):
         program, *arguments = self.server.command.format(port=self.server.port).split()
         command = [self.programs / program, *arguments]
         env = NO_TELEMETRY | {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "unused"}
+        env["NODE_PATH"] = str(self.library)
+        self.token, self.headers = None, {}
+        if self.server.has_token:
+            self.token = env["AGENT_TOKEN"] = f"sk-{new_token()}"
+            self.headers = {"Authorization": f"Bearer {self.token}"}
         with namespace.entered():
             super().__init__(command, directory / "agent.log", env, cwd=copy)
             try:
@@ -105,4 +134,5 @@ class Framework(Process):
     def fetch_card(self):
         assert self.child.poll() is None, f"exited at start:\n{self.log.read_text()}"
         with suppress(httpx.HTTPError):
-            return http.get(self.url + self.server.card_path).raise_for_status().json()
+            reply = http.get(self.url + self.server.card_path, headers=self.headers)
+            return reply.raise_for_status().json()

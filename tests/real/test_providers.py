@@ -58,7 +58,10 @@ def provider(tmp_path_factory):
 def guard(provider, sdk_agent, start_guard):
     settings = f"""
         auth.trusted_peers = ["jwt:billing"]
-        jwt = {{ issuer = "{provider.issuer}", audience = "{AUDIENCE}", required_scopes = ["call"] }}
+        [jwt]
+        issuer = "{provider.issuer}"
+        audience = "{AUDIENCE}"
+        required_scopes = ["call"]
     """
     return start_guard(sdk_agent("py1").url, toml=settings)
 

@@ -112,9 +112,13 @@ def test_the_card_has_the_shape_that_the_client_parses(sdk, peers):
 def test_a_message_a_stream_and_a_get(peers):
     alice, _ = peers
     task = alice.send("hello")
-    assert artifact_text(alice.call("GetTask", id=task["id"])["result"]["artifacts"]) == "echo: hello"
+    assert (
+        artifact_text(alice.call("GetTask", id=task["id"])["result"]["artifacts"]) == "echo: hello"
+    )
 
-    events = [event["result"] for event in alice.stream("SendStreamingMessage", message=message("hi"))]
+    events = [
+        event["result"] for event in alice.stream("SendStreamingMessage", message=message("hi"))
+    ]
     assert (artifact_text(chunks(events)), state(events[-1])) == ("echo: hi", "completed")
     alice.guard.assert_refused()
 

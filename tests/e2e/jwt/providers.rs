@@ -81,7 +81,7 @@ fn each_providers_token_passes_with_the_documented_settings() {
         ("SPIFFE, a CA's key", "ca", spiffe.clone(), invalid),
         ("Kubernetes", "plain", kubernetes, Ok("jwt.kubernetes:system:serviceaccount:shop:billing")),
         ("Cognito", "plain", cognito, Ok("jwt.cognito:CLIENT_ID")),
-        ("Entra ID", "entra", entra, Ok("jwt.entra:object")),
+        ("Entra ID", "entra", entra, Ok("jwt.entra:pairwise")),
         ("Keycloak", "plain", keycloak, Ok("jwt.keycloak:uuid")),
         ("Auth0", "plain", auth0, Ok("jwt.auth0:client@clients")),
         ("Google", "plain", google, Ok("jwt.google:billing@shop.example")),

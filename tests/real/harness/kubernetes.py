@@ -12,7 +12,7 @@ from harness.pki import Authority
 from harness.process import TOOLS, Process, wait_for
 
 PREFIX = TOOLS / "kubernetes"
-PACKAGES = ["kubernetes-server=1.34.3", "etcd"]
+PACKAGES = ["kubernetes-server=1.34.3", "etcd=3.4.16"]
 # It has a network namespace to itself, so each port is free.
 URL = "https://127.0.0.1:6443"
 

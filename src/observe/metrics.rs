@@ -84,7 +84,7 @@ impl Metrics {
                 "jwks_fetch_failures_total",
                 "Failed fetches of the identity provider's keys.",
             )?,
-            store_up: gauge("store_up", "1 if the store answers.")?,
+            store_up: gauge("store_up", "1 if the store answers and takes writes.")?,
             reload_failed: gauge("reload_failed", "1 if the last reload failed.")?,
             restart_needed: gauge("restart_needed", "1 if changed settings wait for a restart.")?,
             settings_loaded: register(

@@ -132,6 +132,10 @@ impl Server {
         }
         guard.stopped.cancel();
         let _ = timeout(LAST_WORDS, all_closed()).await;
+        if let Err(Unavailable(cause)) = guard.store.close().await {
+            let message = "store.sqlite lacks the newest owners. Keep store.sqlite-wal with it";
+            guard.observer.log.say("stopping", move |_| tracing::warn!(cause, "{message}"));
+        }
         guard.observer.close();
     }
 }
@@ -140,8 +144,7 @@ impl Server {
 async fn watch_store(guard: Arc<Guard>) {
     let (observer, mut was_up) = (&guard.observer, true);
     loop {
-        let answer = guard.store.ping().await;
-        observer.metrics.store_up.set(answer.is_ok().into());
+        let answer = admin::ping_store(&guard).await;
         match (std::mem::replace(&mut was_up, answer.is_ok()), answer) {
             (true, Err(Unavailable(cause))) => {
                 observer.log.say("store", move |_| tracing::error!(cause, "the store does not answer"));

@@ -26,6 +26,7 @@ fn reload(sources: &Sources, guard: &Guard) {
     };
     policy.jwt.inherit_keys(&running.jwt);
     metrics.describe(&policy);
+    guard.store.configure(&policy.config);
     guard.policy.send_replace(policy.clone());
     policy.warnings(jiff::Timestamp::now()).iter().for_each(|warning| tracing::warn!("{warning}"));
     tracing::info!(mode = policy.config.mode(), "reloaded");

@@ -2,7 +2,6 @@
 
 mod embedded;
 mod key;
-mod records;
 mod shared;
 #[cfg(test)]
 mod tests;
@@ -61,14 +60,24 @@ pub trait Store: Send + Sync {
     async fn lookup(&self, keys: &[Key]) -> Result<Vec<Option<Arc<str>>>, Unavailable>;
 
     /// Stores each value whose key is free, and renews each that is there already. Gives what the
-    /// keys hold now. The records outlive the process once this returns.
+    /// keys hold now. The records outlive the process once this returns. All of them count against the
+    /// share of the first value, so an owner's record comes first.
     async fn claim(&self, records: &[(Key, Arc<str>)]) -> Result<Vec<Arc<str>>, Unavailable>;
 
     /// Counts one turn, unless `limit` are counted.
     async fn take_turn(&self, key: Key, limit: u32) -> Result<bool, Unavailable>;
 
-    /// Whether a new record of `owner`'s could be stored now. This costs nothing while no call has failed.
+    /// Whether a new record of `owner`'s could be stored now. It is cheap while the answer is yes.
     async fn check_room(&self, owner: &str) -> Result<(), Unavailable>;
 
+    /// Whether the store answers, and has room for someone.
     async fn ping(&self) -> Result<(), Unavailable>;
+
+    /// Takes up reloaded settings.
+    fn configure(&self, _: &Config) {}
+
+    /// For a stop: puts the records where a backup looks for them.
+    async fn close(&self) -> Result<(), Unavailable> {
+        Ok(())
+    }
 }

@@ -18,10 +18,6 @@ fn closed_port() -> (Socket, String) {
     (socket, url)
 }
 
-fn status_of(guard: &Guard, page: &str) -> u16 {
-    Wire::to(guard.metrics_address).send(&Request::fetch(page)).verdict().0
-}
-
 #[test]
 fn validate_shows_the_server_and_hides_the_login() {
     for (url, shown) in [
@@ -113,7 +109,7 @@ fn a_store_that_is_down_or_silent_refuses_calls() {
         guard.send(Request::say("hello").token("wrong")).assert_refused(503, "store_unavailable");
         guard.send(Request::say("hello")).assert_refused(401, "token_missing");
 
-        assert_eq!((status_of(&guard, "/readyz"), status_of(&guard, "/livez")), (503, 200));
+        assert_eq!((guard.status_of("/readyz"), guard.status_of("/livez")), (503, 200));
         assert!(agent.seen().is_empty());
         assert!(guard.wait_for_log("store_unavailable")["subject"].as_str().unwrap().contains(cause));
         assert_eq!(guard.stop().code(), Some(0));
@@ -133,7 +129,7 @@ fn limits_may_fall_back_to_local_counting() {
     guard.send(Request::say("hello").by("alice")).assert_refused(429, "rate_limited");
     guard.send(Request::say("hello").token("wrong")).assert_refused(401, "token_invalid");
     guard.send(Request::say("hello").token("wrong")).assert_refused(429, "auth_throttled");
-    assert_eq!(status_of(&guard, "/readyz"), 503);
+    assert_eq!(guard.status_of("/readyz"), 503);
 }
 
 #[test]

@@ -1,14 +1,19 @@
-"""The wall clock steps back under a running guard. libfaketime moves it for that process alone."""
+"""The wall clock steps under a running guard. libfaketime moves it for that process alone."""
 
 import resource
 import socket
 import subprocess
+import time
 from datetime import UTC, datetime, timedelta
 from json import loads
 from pathlib import Path
 
+import pytest
+
 from harness.guard import guard_binary, http, new_token
 from harness.process import wait_for
+from test_fleet import ALICE, BOB, NOT_FOUND, SERVED, get, say
+from test_fleet import new_task as task_of_alice
 
 MEMORY_CAP = 256 << 20
 SETTINGS = """
@@ -78,3 +83,26 @@ def test_a_step_back_changes_no_limit_owner_or_chain(sdk_agent, start_guard, tmp
     assert datetime.now(UTC) - datetime.fromisoformat(last["time"]) > timedelta(hours=23)
     verify = [guard_binary(), "audit", "verify", "--state-dir", guard.state_dir]
     subprocess.run(verify, check=True, timeout=60)
+
+
+@pytest.mark.parametrize("restarts", [0, 2])
+def test_a_jump_ahead_deletes_no_owner(restarts, sdk_agent, start_guard, tmp_path):
+    clock, agent = Clock(tmp_path), sdk_agent("js")
+    env = clock.env | {"A2A_PEER_TOKENS": f"alice:{ALICE},bob:{BOB}"}
+    guard = start_guard(agent.url, env=env)
+    used, unused = task_of_alice(guard), task_of_alice(guard)
+
+    clock.set("+40d")
+    for _ in range(restarts):
+        guard.stop()
+        guard = start_guard(agent.url, guard.directory, env=env)
+    assert say(guard, BOB, contextId=used["contextId"]) == NOT_FOUND
+    assert get(guard, ALICE, used) == SERVED
+    # Expired records are swept every five seconds.
+    time.sleep(7)
+    guard.stop()
+    clock.set("+0")
+
+    guard = start_guard(agent.url, guard.directory, env=env)
+    for task in (used, unused):
+        assert (get(guard, BOB, task), get(guard, ALICE, task)) == (NOT_FOUND, SERVED)

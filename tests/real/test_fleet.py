@@ -265,6 +265,33 @@ def test_an_outage_refuses_calls_and_loses_nothing(outage, redis, agent, join):
         assert say(guard, BOB) == LIMITED
 
 
+@pytest.mark.parametrize("settings", ["", "local_fallback = true"])
+@pytest.mark.parametrize("outage", ["full", "demoted"])
+def test_a_peers_first_call_finds_out_that_writes_fail(outage, settings, redis, agent, join):
+    guard = join(redis.url, settings)
+    wait_until_ready(guard)
+    seen = agent.watch()
+
+    OUTAGES[outage][0](redis)
+
+    assert (say(guard), seen()) == (UNAVAILABLE, [])
+    redis.ask("CONFIG", "SET", "replica-read-only", "no")
+    redis.ask("FLUSHALL")
+    redis.ask("CONFIG", "SET", "replica-read-only", "yes")
+    wait_for(lambda: not is_ready(guard), "a probe that finds no keys to fail too")
+
+
+def test_a_call_under_way_is_recorded_on_a_server_that_has_just_filled_up(redis, agent, join):
+    guard = join(redis.url)
+    wait_until_ready(guard)
+    claim = (SUITE.parents[1] / "src/store/shared/claim.lua").read_text()
+
+    OUTAGES["full"][0](redis)
+
+    assert redis.ask("EVAL", claim, "1", "task", "60", "alice") == redis.ask("GET", "task")
+    assert redis.ask("GET", "task") == ["alice"]
+
+
 def test_a_task_whose_owner_cannot_be_recorded_is_withheld(redis, agent, join):
     guard = join(redis.url)
     with ThreadPoolExecutor() as pool:

@@ -1,4 +1,4 @@
-"""A full disk costs audit records, which are counted, and never a call."""
+"""A full disk costs audit records, which are counted, and only the calls that need an owner."""
 
 import errno
 import json
@@ -10,6 +10,7 @@ import pytest
 from harness.agent import CARD_PATH
 from harness.guard import guard_binary, http
 from harness.process import wait_for
+from test_fleet import ALICE, BOB, SERVED, UNAVAILABLE, get, is_ready, new_task, say
 
 LOST = "a2a_guard_audit_records_lost_total"
 
@@ -77,3 +78,26 @@ def test_the_guard_restarts_on_a_full_disk(small_disk, sdk_agent, sdk_client, st
     guard = start_guard(agent.url, small_disk.parent)
     sdk_client("py1", guard.url).send("hello")
     wait_for(lambda: guard.metric(LOST) >= 2, "lost records")
+
+
+def test_no_task_is_opened_whose_owner_finds_no_room(small_disk, sdk_agent, start_guard):
+    agent = sdk_agent("js")
+    env = {"A2A_PEER_TOKENS": f"alice:{ALICE},bob:{BOB}"}
+    guard = start_guard(agent.url, small_disk.parent, env=env)
+    task = new_task(guard)
+    # Their write-ahead log alone would fill this disk.
+    assert {say(guard) for _ in range(400)} == {SERVED}
+    guard.stop()
+    guard = start_guard(agent.url, small_disk.parent, env=env)
+    seen = agent.watch()
+
+    fill(small_disk)
+
+    assert (say(guard), seen(), is_ready(guard)) == (UNAVAILABLE, [], False)
+    assert guard.metric("a2a_guard_store_up") == 0
+    assert get(guard, ALICE, task) == SERVED
+
+    (small_disk / "filler").unlink()
+
+    assert (say(guard), is_ready(guard)) == (SERVED, True)
+    assert guard.metric("a2a_guard_store_up") == 1

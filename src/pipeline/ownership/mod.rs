@@ -67,7 +67,7 @@ pub async fn claim_context(store: &dyn Store, call: &Call) -> Result<(), Refusal
 pub async fn check_room(store: &dyn Store, call: &Call, config: &Config) -> Result<(), Unavailable> {
     let records_reply = config.checks_ownership() || config.settings.limits.turns_per_context.is_some();
     match &call.caller {
-        Some(caller) if records_reply && call.references.task.is_none() => store.check_room(caller.owner()).await,
+        Some(caller) if records_reply => store.check_room(caller.owner()).await,
         _ => Ok(()),
     }
 }

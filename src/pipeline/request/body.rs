@@ -110,11 +110,13 @@ pub async fn screen(mut call: Authorized, exchange: &mut Exchange<'_>) -> Result
 pub async fn admit(Screened(authorized): Screened, exchange: &mut Exchange<'_>) -> Result<Admitted, Refusal> {
     let (store, config) = (&*exchange.guard.store, &exchange.policy.config);
     let Parsed { call, body, listing } = authorized.parsed;
+    if authorized.opens_context || (call.operation.sends_message() && call.references.task.is_none()) {
+        ownership::check_room(store, &call, config).await?;
+    }
     if authorized.opens_context {
         ownership::claim_context(store, &call).await?;
     }
     if call.operation.sends_message() {
-        ownership::check_room(store, &call, config).await?;
         let turn = ownership::take_turn(store, &call.references, config).await?;
         exchange.judge(turn)?;
     }

@@ -6,7 +6,9 @@ local held = {}
 for number, key in ipairs(KEYS) do
   local value = ARGV[number + 1]
   held[number] = redis.call('GET', key) or value
-  if held[number] == value then
+  -- A server that is out of memory refuses only a script's first write, and never EXPIRE. So a call
+  -- that was admitted just before the server filled up is still recorded.
+  if held[number] == value and redis.call('EXPIRE', key, ARGV[1]) == 0 then
     redis.call('SET', key, value, 'EX', ARGV[1])
   end
 end

@@ -18,7 +18,8 @@ local time = redis.call('TIME')
 local now = time[1] * SECOND + time[2]
 
 local window = redis.call('GET', key)
-if not window then
+-- The count must be the first write, since that is the only one which a full server refuses.
+if not window and redis.call('ZCARD', index) >= most_windows then
   redis.call('ZREMRANGEBYSCORE', index, '-inf', now)
   if redis.call('ZCARD', index) >= most_windows then
     key, index = KEYS[3], nil
@@ -65,6 +66,7 @@ else
   local older = string.sub(window or '', PAIR_BYTES + 1, (bursts + 1) * PAIR_BYTES)
   redis.call('SET', key, struct.pack(PAIR .. PAIR, now, calls + 1, now, 1) .. older, 'EX', LIFETIME_SECONDS)
   if index then
+    redis.call('ZREMRANGEBYSCORE', index, '-inf', now)
     redis.call('ZADD', index, now + LIFETIME_SECONDS * SECOND, key)
     redis.call('EXPIRE', index, LIFETIME_SECONDS)
   end

@@ -1,6 +1,4 @@
-//! The guard is killed, reloaded and short of disk space.
-
-use rustix::process::{Pid, prlimit};
+//! The guard is killed and reloaded.
 
 use super::*;
 
@@ -65,64 +63,4 @@ fn reloads_under_load_drop_no_call_no_connection_and_no_stream() {
         });
         assert_eq!(guard.metric("a2a_guard_open_streams"), 1.0);
     });
-}
-
-/// As a real agent does, it answers a get with the task.
-fn returns_tasks(request: &Request, wire: &mut Wire) -> std::io::Result<()> {
-    match request.json()["params"].get("id") {
-        Some(id) => wire.reply(Response::to(request, json!({"id": id, "status": {"state": "TASK_STATE_COMPLETED"}}))),
-        None => stock(request, wire),
-    }
-}
-
-/// Makes tasks until the store is full, and gives those that the caller saw.
-fn fill_store(guard: &Guard) -> Vec<String> {
-    let (mut wire, mut tasks) = (guard.connect(), Vec::new());
-    loop {
-        let response = wire.send(&Request::say("hello").by("rogue"));
-        if response.status != 200 {
-            assert!(!response.assert_refused(503, "store_unavailable").text().contains("artifacts"));
-            return tasks;
-        }
-        tasks.push(response.task_id());
-        assert!(tasks.len() < 5000, "the store never filled");
-    }
-}
-
-fn assert_owned(guard: &Guard, tasks: &[String]) {
-    assert!(!tasks.is_empty());
-    let mut wire = guard.connect();
-    for task in tasks {
-        wire.send(&Request::get_task(task).by("rogue")).assert_served();
-        wire.send(&Request::get_task(task).by("bystander")).assert_refused(200, "task_not_found");
-    }
-}
-
-#[test]
-fn on_a_full_disk_no_id_goes_out_unrecorded_old_tasks_stay_readable_and_the_store_recovers() {
-    let agent = Agent::scripted(returns_tasks);
-    // With so short a life, each use of a task is due to renew its record.
-    let guard = capped(&agent, "ownership.expire_seconds = 900").ulimit("-S -f 400").start();
-    let tasks = fill_store(&guard);
-    // A small write may still fit where a large one did not.
-    let limit_files = |current| {
-        let limit = Rlimit { current, maximum: getrlimit(Resource::Fsize).maximum };
-        prlimit(Some(Pid::from_child(&guard.process.child)), Resource::Fsize, limit).unwrap();
-    };
-    limit_files(Some(100_000));
-    let mut stream = guard.open(Request::stream("hello").by("rogue"));
-    assert_eq!(data_of(&stream.event().unwrap().unwrap())["error"]["code"], -32603);
-    drop(stream);
-    std::thread::sleep(Duration::from_millis(1100));
-    assert_owned(&guard, &tasks);
-
-    limit_files(getrlimit(Resource::Fsize).maximum);
-    endure(&guard, |_| assert_owned(&guard, &tasks));
-}
-
-#[test]
-fn a_store_at_its_size_limit_forgets_no_owner() {
-    let agent = Agent::scripted(returns_tasks);
-    let guard = capped(&agent, "ownership.store_bytes = 16384").start();
-    assert_owned(&guard, &fill_store(&guard));
 }

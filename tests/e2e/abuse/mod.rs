@@ -3,6 +3,7 @@
 mod agents;
 mod callers;
 mod life;
+mod store;
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;

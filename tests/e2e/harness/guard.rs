@@ -116,6 +116,12 @@ impl Guard {
         Wire::to(self.metrics_address).send(&Request::fetch("/metrics")).assert_served().text()
     }
 
+    /// The status of a page on the metrics listener, such as `/readyz`.
+    #[track_caller]
+    pub fn status_of(&self, page: &str) -> u16 {
+        Wire::to(self.metrics_address).send(&Request::fetch(page)).status
+    }
+
     /// The sum of the series that `selector` matches, such as `name` or `name{label="value"}`. There must be one.
     #[track_caller]
     pub fn metric(&self, selector: &str) -> f64 {

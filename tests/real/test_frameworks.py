@@ -142,11 +142,17 @@ def test_doctor_finds_a_card_at_the_root(front):
     assert_card_is_found(doctor(front))
 
 
-@pytest.mark.parametrize("server", ["adk-api-server", "langgraph"])
+WIDE_SERVERS = [pytest.param(name, marks=pytest.mark.wide) for name in ["mastra", "litellm"]]
+
+
+@pytest.mark.parametrize("server", ["adk-api-server", "langgraph", *WIDE_SERVERS])
 def test_doctor_finds_another_card_or_names_the_setting_for_it(framework, front):
-    checks = doctor(front)
+    front.restart(toml=front.settings)
+    checks = doctor(front, "--config", front.guard.config)
     if checks["card"]["status"] != "ok":
         assert "routes.cards" in checks["card"]["fix"]
-        front.restart(toml=f'[routes]\ncards = ["{framework.server.endpoint}{CARD_PATH}"]\n')
+        server = framework.server
+        path = server.endpoint + CARD_PATH if "?" in server.card_path else server.card_path
+        front.restart(toml=f'{front.settings}\nroutes.cards = ["{path}"]')
         checks = doctor(front, "--config", front.guard.config)
     assert_card_is_found(checks)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import closing
 
 import pytest
 
@@ -11,7 +12,7 @@ from harness.frameworks import NO_TELEMETRY, SOURCES
 from harness.guard import http
 from harness.model import STORY
 from harness.process import TOOLS, Process, wait_for
-from harness.rpc_caller import RpcError, new_id, texts
+from harness.rpc_caller import RpcError, new_id, task_id, texts
 
 pytest_plugins = ["harness.framework_fixtures"]
 pytestmark = pytest.mark.wide
@@ -43,11 +44,20 @@ def test_a_long_stream_has_the_same_texts_event_for_event(front):
 
 @pytest.mark.parametrize("server", ["mastra"])
 def test_a_task_is_its_owners_to_poll_and_cancel(front):
-    task = front.alice.start_waiting_task()
-    assert {front.alice.state_of(task) for _ in range(90)} <= {"submitted", "working"}
-    with pytest.raises(RpcError, match=r"^task_not_found"):
-        front.bob.call("CancelTask", id=task)
-    assert state(front.alice.call("CancelTask", id=task)) == "canceled"
+    # Mastra cancels a task when its stream is closed.
+    with closing(front.alice.stream(f"wait {new_id()}")) as events:
+        task = task_id(next(events))
+        assert {front.alice.state_of(task) for _ in range(90)} <= {"submitted", "working"}
+        with pytest.raises(RpcError, match=r"^task_not_found"):
+            front.bob.call("CancelTask", id=task)
+        assert state(front.alice.call("CancelTask", id=task)) == "canceled"
+
+
+@pytest.mark.parametrize("server", ["mastra"])
+def test_mastra_cancels_a_task_whose_stream_is_closed_also_without_the_guard(front):
+    for caller in [front.direct, front.alice]:
+        task = caller.start_waiting_task()
+        wait_for(lambda task=task: front.direct.state_of(task) == "canceled", "the cancel")
 
 
 @pytest.mark.parametrize(

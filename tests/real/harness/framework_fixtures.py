@@ -24,8 +24,8 @@ class Front:
         peers = ",".join(f"{name}:{token}" for name, token in self.tokens.items())
         # The empty value undoes the harness's own rate limit.
         self.env = {"A2A_PEER_TOKENS": peers, "A2A_RATE_LIMIT": ""}
-        toml = framework.token and f'agent.token = "{framework.token}"'
-        self.guard = start_guard(framework.url, env=self.env, toml=toml)
+        self.settings = f'agent.token = "{framework.token}"' if framework.token else ""
+        self.guard = start_guard(framework.url, env=self.env, toml=self.settings or None)
         self.alice = Caller(framework, self.guard.url, self.tokens["alice"])
         self.bob = Caller(framework, self.guard.url, self.tokens["bob"])
         self.direct = Caller(framework, framework.url, framework.token)

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use key::Key;
+pub use shared::Retention;
 
 use crate::check::Allowance;
 use crate::config::Config;

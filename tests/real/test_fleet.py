@@ -1,5 +1,6 @@
 """Several guards on one real Redis server."""
 
+import json
 import os
 import re
 import signal
@@ -16,9 +17,9 @@ import pytest
 
 from harness.agent import CARD_PATH, JSONRPC_PATH
 from harness.client import SdkError, message, state
-from harness.guard import http, new_token
+from harness.guard import guard_binary, http, new_token
 from harness.pki import Authority
-from harness.process import SUITE, Process, wait_for
+from harness.process import SUITE, Process, free_port, wait_for
 from harness.redis import Redis
 
 ALICE, BOB = new_token(), new_token()
@@ -328,6 +329,49 @@ def test_a_server_without_persistence_gives_tasks_to_nobody(start_redis, join):
 
     wait_until_ready(guard)
     assert [get(guard, token, task) for token in (ALICE, BOB)] == [NOT_FOUND] * 2
+
+
+def doctor_on_store(url):
+    """With no guard running, the other checks fail or are skipped."""
+    nowhere = f"127.0.0.1:{free_port()}"
+    command = [guard_binary(), "doctor", "--json", "--store", url, "--listen", nowhere]
+    command += ["--metrics-listen", f"127.0.0.1:{free_port()}", "--upstream", "unix:/nonexistent"]
+    report = json.loads(subprocess.run(command, capture_output=True, env={}, timeout=60).stdout)
+    return next(check for check in report["checks"] if check["name"] == "store")
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "words"),
+    [
+        ([], "ok", ["append-only file"]),
+        (["--appendonly", "no", "--save", "60 1"], "ok", ["only snapshots"]),
+        (["--appendonly", "no"], "fail", ["does not persist"]),
+        (["--maxmemory-policy", "volatile-lru"], "fail", ["may evict", "volatile-lru"]),
+        (["--maxmemory-policy", "allkeys-lfu", "--appendonly", "no"], "fail", ["evict", "persist"]),
+        (["--rename-command", "INFO", ""], "skip", ["does not say"]),
+        (["--requirepass", "unknown"], "fail", ["refuses the login"]),
+    ],
+)
+def test_doctor_says_whether_the_server_keeps_owners(options, status, words, start_redis):
+    check = doctor_on_store(start_redis(*options).url)
+
+    assert check["status"] == status, check
+    assert all(word in check["detail"] for word in words), check
+
+
+def test_the_log_warns_once_of_a_server_that_may_evict(start_redis, join):
+    warning = "the store's server may evict keys, and tasks then lose their owners"
+    sound, evicting = start_redis(), start_redis("--maxmemory-policy", "allkeys-lru")
+    silent = start_redis("--user", "default", "on", "nopass", "~*", "+@all", "-info")
+    warned, unsure, later = (join(redis.url) for redis in (evicting, silent, sound))
+    wait_for(lambda: warned.records(warning), "the warning at the start")
+    wait_for(lambda: "the command INFO" in unsure.log.read_text(), "the doubt")
+    assert (say(unsure), later.records(warning)) == (SERVED, [])
+
+    sound.ask("CONFIG", "SET", "maxmemory-policy", "volatile-ttl")
+
+    assert wait_for(lambda: later.records(warning), "the warning")[0]["policy"] == "volatile-ttl"
+    assert [line["policy"] for line in warned.records(warning)] == ["allkeys-lru"]
 
 
 def test_local_counting_goes_on_from_what_the_guard_has_admitted(redis, join):

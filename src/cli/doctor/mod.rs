@@ -9,6 +9,7 @@ mod metrics;
 mod report;
 mod secret_files;
 mod settings;
+mod store;
 
 use front::Front;
 use metrics::MetricsPage;
@@ -59,7 +60,7 @@ async fn examine(policy: &Policy) -> Report {
         None => (std::array::from_fn(|_| no_agent()), no_agent()),
     };
     let bypass = bypass::check(config, agent.passed()).await;
-    Report(vec![
+    let mut checks = vec![
         ("guard", guard),
         ("certificate", settings::certificate(policy)),
         ("metrics", metrics),
@@ -79,5 +80,7 @@ async fn examine(policy: &Policy) -> Report {
         ("limits", settings::limits(config)),
         ("public_url", settings::public_url(config)),
         ("secret_files", secret_files::check(config)),
-    ])
+    ];
+    checks.extend(store::check(config).await.map(|check| ("store", check)));
+    Report(checks)
 }

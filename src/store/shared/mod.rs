@@ -3,6 +3,7 @@
 mod client;
 mod fallback;
 mod link;
+mod retention;
 mod script;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use async_trait::async_trait;
 
 use self::fallback::Fallback;
 use self::link::Link;
+pub use self::retention::Retention;
 use self::script::{Call, Script};
 use super::{Key, Meter, Store, Unavailable};
 use crate::check::Allowance;

@@ -58,6 +58,7 @@ pub fn main() -> ExitCode {
         Command::Audit(arguments) => audit::audit(arguments),
         Command::PackageFiles { directory } => package_files::write(&directory),
     };
+    crate::observe::log::flush();
     let (code, message) = match result {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Runtime(message)) => (1, message),

@@ -15,7 +15,7 @@ pub fn run(flags: Flags) -> Result<(), Failure> {
         sources.flags.listen = inherited.iter().map(|(_, address)| address.to_string()).collect();
     }
     let policy = load(&sources)?;
-    log::init(&policy.config.settings);
+    log::init(&policy.config.settings).map_err(Failure::Runtime)?;
     if configured.is_some_and(|listen| listen.iter().any(|address| inherited.iter().all(|(_, own)| *own != address))) {
         let fix = "give listen the socket unit's addresses, since seal and doctor go by it";
         tracing::warn!(fix, "the inherited sockets take the place of listen, and differ from it");

@@ -4,6 +4,7 @@
 //! that `journalctl` shows, and a refusal's line must name its cure.
 
 use std::fmt::{Debug, Write};
+use std::io;
 use std::os::unix::net::UnixDatagram;
 
 use tracing::field::Field;
@@ -12,20 +13,22 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::field::Visit;
 use tracing_subscriber::layer::Context;
 
+use super::outlet::Outlet;
+
 const SOCKET: &str = "/run/systemd/journal/socket";
 
-pub struct Journal(UnixDatagram);
+pub struct Journal(pub Outlet);
 
-impl Journal {
-    /// `None` unless standard error leads to the journal.
-    pub fn behind_stderr() -> Option<Self> {
-        let stderr = rustix::fs::fstat(std::io::stderr()).ok()?;
-        std::env::var("JOURNAL_STREAM")
-            .ok()
-            .filter(|stream| *stream == format!("{}:{}", stderr.st_dev, stderr.st_ino))?;
-        let socket = UnixDatagram::unbound().ok()?;
-        socket.connect(SOCKET).ok().map(|()| Self(socket))
-    }
+/// `None` unless standard error leads to the journal.
+pub fn behind_stderr() -> Option<UnixDatagram> {
+    let stderr = rustix::fs::fstat(io::stderr()).ok()?;
+    std::env::var("JOURNAL_STREAM").ok().filter(|stream| *stream == format!("{}:{}", stderr.st_dev, stderr.st_ino))?;
+    let socket = UnixDatagram::unbound().ok()?;
+    socket.connect(SOCKET).ok().map(|()| socket)
+}
+
+pub fn send(socket: &UnixDatagram, entry: &[u8]) -> io::Result<()> {
+    socket.send_to(entry, SOCKET).map(drop)
 }
 
 #[derive(Default)]
@@ -72,6 +75,6 @@ impl<S: Subscriber> Layer<S> for Journal {
         entry.put("PRIORITY", priority);
         entry.put("SYSLOG_IDENTIFIER", "a2a-guard");
         entry.put("MESSAGE", &format!("{}{}", entry.message, entry.details));
-        let _ = self.0.send_to(&entry.fields, SOCKET);
+        self.0.send(entry.fields);
     }
 }

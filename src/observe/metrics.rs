@@ -53,6 +53,7 @@ impl Metrics {
     pub(super) fn new() -> prometheus::Result<Self> {
         let registry = Registry::new();
         registry.register(Box::new(ProcessCollector::for_self()))?;
+        registry.register(Box::new(super::log::DROPPED.clone()))?;
         let opts = |name: &str, help: &str| Opts::new(name, help).namespace("a2a_guard");
         let counters = |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(opts(name, help), labels));
         let gauge = |name, help| register(&registry, IntGauge::with_opts(opts(name, help)));

@@ -6,6 +6,7 @@ mod journal;
 pub mod log;
 mod metrics;
 mod outcome;
+mod outlet;
 mod verdict;
 
 pub use metrics::{GaugeGuard, Metrics};
@@ -25,13 +26,6 @@ impl Observer {
         let metrics = Metrics::new().map_err(|error| format!("cannot set up the metrics: {error}"))?;
         metrics.describe(policy);
         let audit = audit::AuditLog::open(&policy.config, metrics.audit_records_lost.clone())?;
-        let log = log::RequestLog::start().map_err(|error| format!("cannot start the log's thread: {error}"))?;
-        Ok(Self { metrics, audit, log })
-    }
-
-    /// Writes out what is still queued.
-    pub fn close(&self) {
-        self.audit.close();
-        self.log.flush();
+        Ok(Self { metrics, audit, log: log::RequestLog::default() })
     }
 }

@@ -7,12 +7,12 @@ use http::{HeaderValue, Method, Response, StatusCode, header};
 use url::Host;
 
 use super::pages::{Pages, page};
+use super::store_watch;
 use crate::a2a::route::path_of;
 use crate::check::browser::check_cross_site;
 use crate::check::{Head, bearer_token, host};
 use crate::config::{TokenDigest, is_loopback_host};
 use crate::pipeline::Guard;
-use crate::store::Unavailable;
 
 pub struct AdminPages(pub Arc<Guard>);
 
@@ -58,19 +58,12 @@ impl Pages for AdminPages {
     }
 }
 
-/// Keeps `store_up` in step with `/readyz`.
-pub async fn ping_store(guard: &Guard) -> Result<(), Unavailable> {
-    let answer = guard.store.ping().await;
-    guard.observer.metrics.store_up.set(answer.is_ok().into());
-    answer
-}
-
 impl AdminPages {
     async fn obstacle(&self) -> Option<&'static str> {
         let guard = &self.0;
         if guard.draining.is_cancelled() {
             Some("the guard is stopping")
-        } else if ping_store(guard).await.is_err() {
+        } else if store_watch::ping(guard).await.is_err() {
             Some("the store does not answer, or takes no writes")
         } else if !guard.current_policy().jwt.has_all_keys() {
             Some("the identity provider's keys have not been fetched")

@@ -8,6 +8,7 @@ mod handshake;
 pub mod pages;
 mod reload;
 mod state_dir;
+mod store_watch;
 mod systemd;
 
 use std::net::SocketAddr;
@@ -99,7 +100,8 @@ impl Server {
         tokio::spawn(pages::serve(metrics_listener, admin::AdminPages(guard.clone())));
         tokio::spawn(bypass::watch(guard.clone()));
         tokio::spawn(release_idle_resources(guard.clone()));
-        tokio::spawn(watch_store(guard.clone()));
+        tokio::spawn(store_watch::outages(guard.clone()));
+        tokio::spawn(store_watch::eviction(guard.clone()));
         tokio::spawn(keep_keys_fresh(guard.clone()));
         tokio::spawn(reload::on_signal(hangups, sources, guard.clone()));
         tokio::spawn(systemd::feed_watchdog());
@@ -107,16 +109,12 @@ impl Server {
         Ok(Self { addresses, metrics_address, guard, acceptor, stop_signals, _state_lock: state_lock })
     }
 
-    pub fn flush_log(&self) {
-        self.guard.observer.log.flush();
-    }
-
     pub async fn serve_until_stopped(mut self) {
         self.stop_signals.next().await;
         systemd::notify(NotifyState::Stopping);
         let guard = &self.guard;
         let grace_seconds = guard.current_policy().limits().shutdown_seconds;
-        guard.observer.log.say("stopping", move |_| tracing::info!(grace_seconds, "stopping"));
+        tracing::info!(grace_seconds, "stopping");
         guard.draining.cancel();
         let all_closed = || async {
             // The first pause lets connections that were just accepted be counted.
@@ -132,27 +130,11 @@ impl Server {
         }
         guard.stopped.cancel();
         let _ = timeout(LAST_WORDS, all_closed()).await;
-        if let Err(Unavailable(cause)) = guard.store.close().await {
-            let message = "store.sqlite lacks the newest owners. Keep store.sqlite-wal with it";
-            guard.observer.log.say("stopping", move |_| tracing::warn!(cause, "{message}"));
+        // Each of these gives up on a disk that does not answer.
+        let (store, ()) = tokio::join!(guard.store.close(), guard.observer.audit.close());
+        if let Err(Unavailable(cause)) = store {
+            tracing::warn!(cause, "store.sqlite lacks the newest owners. Keep store.sqlite-wal with it");
         }
-        guard.observer.close();
-    }
-}
-
-/// Without this, an outage would show only once a call is refused, and with a local fallback never.
-async fn watch_store(guard: Arc<Guard>) {
-    let (observer, mut was_up) = (&guard.observer, true);
-    loop {
-        let answer = admin::ping_store(&guard).await;
-        match (std::mem::replace(&mut was_up, answer.is_ok()), answer) {
-            (true, Err(Unavailable(cause))) => {
-                observer.log.say("store", move |_| tracing::error!(cause, "the store does not answer"));
-            }
-            (false, Ok(())) => observer.log.say("store", |_| tracing::info!("the store answers again")),
-            _ => {}
-        }
-        sleep(Duration::from_secs(1)).await;
     }
 }
 

@@ -59,9 +59,8 @@ pub fn demo(flags: DemoFlags) -> Result<(), Failure> {
             tour::tour(server.addresses[0], agent_address, server.metrics_address).await.map_err(Failure::Runtime)?;
         print(&format!("{tour}\nThe audit log is {}. Press Ctrl-C to stop.\n", audit_log.display()))?;
         // From here on, each refusal shows with its cure.
-        server.flush_log();
         settings.log.level = LogLevel::Warn;
-        log::init(&settings);
+        log::init(&settings).map_err(Failure::Runtime)?;
         server.serve_until_stopped().await;
         Ok(())
     })

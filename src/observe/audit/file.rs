@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use super::Record;
 use super::chain::Link;
 use super::layout::{Tail, current_path, full_files, full_path, last_link};
+use super::strangers::{OldFile, StrangersBytes, is_strangers};
 
 #[derive(Clone, Copy)]
 pub struct Bounds {
@@ -38,26 +39,46 @@ pub struct AuditFiles {
     head: Link,
     may_have_surplus: bool,
     lines: Vec<u8>,
+    strangers: StrangersBytes,
 }
 
 impl AuditFiles {
     /// Goes on from the last whole record. Also says whether a torn one was cut off.
     pub fn open(directory: &Path, bounds: Bounds) -> io::Result<(Self, bool)> {
         let (directory, head) = (directory.to_owned(), Link::START);
-        let mut files = Self { directory, bounds, current: None, head, may_have_surplus: true, lines: Vec::new() };
-        if let Some(&seq) = full_files(&files.directory)?.last() {
+        let mut files = Self {
+            directory,
+            bounds,
+            current: None,
+            head,
+            may_have_surplus: true,
+            lines: Vec::new(),
+            strangers: StrangersBytes::default(),
+        };
+        let full = full_files(&files.directory)?;
+        if let Some(&seq) = full.last() {
             // If a power cut has emptied the file, its name still tells how far the chain had come.
             files.head.seq = seq;
             files.head = last_link(&File::open(full_path(&files.directory, seq))?)?.unwrap_or(files.head);
         }
-        match files.reopen() {
-            Ok(was_torn) => Ok((files, was_torn)),
+        let was_torn = match files.reopen() {
             // The guard starts on a full disk, as it goes on with one.
-            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
-                Ok((files, false))
-            }
-            Err(error) => Err(error),
+            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => false,
+            result => result?,
+        };
+        let old_file = |last_seq| OldFile { path: full_path(&files.directory, last_seq), last_seq };
+        let mut old_files: Vec<OldFile> = full.into_iter().map(old_file).collect();
+        if files.current.as_ref().is_some_and(|current| current.is_regular) {
+            old_files.push(OldFile { path: current_path(&files.directory), last_seq: files.head.seq });
         }
+        files.strangers = StrangersBytes::in_files(old_files);
+        Ok((files, was_torn))
+    }
+
+    /// What is left of the strangers' tenth of the log's space.
+    pub fn strangers_room(&mut self) -> u64 {
+        self.strangers.read_on();
+        (self.bounds.file_bytes * self.bounds.files / 10).saturating_sub(self.strangers.total())
     }
 
     pub fn head(&self) -> Link {
@@ -112,6 +133,7 @@ impl AuditFiles {
         let surplus = if self.may_have_surplus { self.surplus()? } else { Vec::new() };
         let current = self.current.as_mut().ok_or(ErrorKind::NotFound)?;
         let (mut head, mut count, mut pruned_through) = (self.head, 0, surplus.last().copied());
+        let mut strangers_bytes = 0;
         self.lines.clear();
         for record in records {
             let start = self.lines.len();
@@ -125,14 +147,19 @@ impl AuditFiles {
                 break;
             }
             (head, count) = (next, count + 1);
+            if record.peer.is_none() && is_strangers(&self.lines[start..]) {
+                strangers_bytes += (self.lines.len() - start) as u64;
+            }
         }
         if count > 0 {
             current.file.write_all(&self.lines)?;
             current.length += self.lines.len() as u64;
             self.head = head;
+            self.strangers.add(strangers_bytes);
             // Only now that the chain itself says so, or `verify` would take the files for stolen.
             for seq in surplus {
                 fs::remove_file(full_path(&self.directory, seq))?;
+                self.strangers.pruned(seq);
             }
             self.may_have_surplus = false;
         }
@@ -142,7 +169,9 @@ impl AuditFiles {
     /// One rename, so that a crash or a reader finds every record under some name.
     fn rotate(&mut self) -> io::Result<()> {
         let unused = full_files(&self.directory)?.last().map_or(0, |seq| seq.saturating_add(1));
-        fs::rename(current_path(&self.directory), full_path(&self.directory, self.head.seq.max(unused)))?;
+        let last_seq = self.head.seq.max(unused);
+        fs::rename(current_path(&self.directory), full_path(&self.directory, last_seq))?;
+        self.strangers.rotated(last_seq);
         (self.current, self.may_have_surplus) = (None, true);
         Ok(())
     }

@@ -6,12 +6,12 @@ mod layout;
 mod queue;
 mod record;
 mod snapshot;
+mod strangers;
 mod verify;
 mod writer;
 
 use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 pub use chain::Link;
@@ -21,16 +21,20 @@ use prometheus::IntCounter;
 use queue::Queue;
 pub use record::{Record, StoredRecord};
 pub use snapshot::Snapshot;
+use tokio::sync::oneshot;
 pub use verify::verify;
 use writer::Writer;
 
 use super::RequestId;
 
+/// How long a stop waits for the disk.
+const CLOSE_TIME: Duration = Duration::from_secs(5);
+
 pub struct AuditLog {
     queue: Arc<Mutex<Queue>>,
     lost: IntCounter,
-    /// Dropping the sender stops the thread.
-    writer: Mutex<Option<(Sender<()>, JoinHandle<()>)>>,
+    /// Dropping the sender stops the thread, which the receiver then tells of.
+    writer: Mutex<Option<(Sender<()>, oneshot::Receiver<()>)>>,
 }
 
 impl AuditLog {
@@ -38,16 +42,20 @@ impl AuditLog {
         let (path, settings) = (layout::current_path(&config.state_dir), &config.settings.audit);
         let failed = |error| format!("cannot open the audit log {}: {error}", path.display());
         let bounds = Bounds { file_bytes: settings.file_bytes.get().into(), files: settings.files.get().into() };
-        let (files, was_torn) = AuditFiles::open(&config.state_dir, bounds).map_err(failed)?;
+        let (mut files, was_torn) = AuditFiles::open(&config.state_dir, bounds).map_err(failed)?;
         lost.inc_by(was_torn.into());
 
-        let writer = Writer::new(files, lost.clone()).map_err(failed)?;
+        let queue = Arc::new(Mutex::new(Queue::new(files.strangers_room(), Instant::now())));
+        let writer = Writer::new(files, lost.clone());
         let head_interval = Duration::from_secs(settings.head_log_seconds.get().into());
-        let (queue, (stop, stopped)) = (Arc::<Mutex<Queue>>::default(), channel());
+        let ((stop, stopped), (end, ended)) = (channel(), oneshot::channel());
         let shared = queue.clone();
-        let run = move || writer.run(&shared, head_interval, &stopped);
-        let thread = std::thread::Builder::new().name("audit".into()).spawn(run).map_err(failed)?;
-        Ok(Self { queue, lost, writer: Mutex::new(Some((stop, thread))) })
+        let run = move || {
+            writer.run(&shared, head_interval, &stopped);
+            let _ = end.send(());
+        };
+        std::thread::Builder::new().name("audit".into()).spawn(run).map_err(failed)?;
+        Ok(Self { queue, lost, writer: Mutex::new(Some((stop, ended))) })
     }
 
     /// Never waits for the disk. Gives the id of the record that stands for this one.
@@ -59,10 +67,12 @@ impl AuditLog {
         })
     }
 
-    pub(super) fn close(&self) {
-        if let Some((stop, thread)) = self.writer.lock().take() {
-            drop(stop);
-            let _ = thread.join();
+    /// Writes out what is still queued.
+    pub async fn close(&self) {
+        let Some((stop, ended)) = self.writer.lock().take() else { return };
+        drop(stop);
+        if tokio::time::timeout(CLOSE_TIME, ended).await.is_err() {
+            tracing::error!("the audit log's disk does not answer, so the last records may be lost");
         }
     }
 }

@@ -20,7 +20,7 @@ pub struct Record {
     pub verdict: &'static str,
     pub reason: Option<&'static str>,
     pub status: Option<u16>,
-    /// Unknown only for lost records.
+    /// Unknown for lost records, and for folded ones that differ.
     pub reached_agent: Option<bool>,
     pub duration_ms: f64,
     /// How many decisions it stands for.
@@ -35,7 +35,39 @@ pub struct Record {
     pub redactions: BTreeMap<RuleId, u32>,
 }
 
+/// Of a line with no caller's text in it.
+const USUAL_LINE_BYTES: u64 = 450;
+
+fn keep_if_same<T: PartialEq + Default>(own: &mut T, other: &T) {
+    if own != other {
+        *own = T::default();
+    }
+}
+
 impl Record {
+    /// About the length of its line.
+    pub(super) fn usual_bytes(&self) -> u64 {
+        USUAL_LINE_BYTES
+    }
+
+    /// Makes this record stand for `other` too, and gives its id. It keeps only what holds for both.
+    pub(super) fn absorb(&mut self, other: &Self) -> RequestId {
+        self.count += other.count;
+        keep_if_same(&mut self.peer, &other.peer);
+        keep_if_same(&mut self.address, &other.address);
+        keep_if_same(&mut self.operation, &other.operation);
+        keep_if_same(&mut self.status, &other.status);
+        keep_if_same(&mut self.reached_agent, &other.reached_agent);
+        keep_if_same(&mut self.error, &other.error);
+        keep_if_same(&mut self.observed, &other.observed);
+        keep_if_same(&mut self.rule, &other.rule);
+        for (rule, count) in &other.redactions {
+            let sum = self.redactions.entry(rule.clone()).or_default();
+            *sum = sum.saturating_add(*count);
+        }
+        self.request_id
+    }
+
     /// Stands in for records that could not be written.
     pub fn of_loss(count: u64) -> Self {
         Self {

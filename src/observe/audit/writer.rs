@@ -13,12 +13,10 @@ use super::queue::Queue;
 use crate::observe::log::RequestLog;
 
 const WRITE_INTERVAL: Duration = Duration::from_millis(50);
-const FOLD_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Writer {
     files: AuditFiles,
     lost: IntCounter,
-    /// A stalled reader of the operator's log must not stall the audit log.
     log: RequestLog,
     /// How many of the lost records the log itself tells of.
     lost_on_record: u64,
@@ -26,35 +24,32 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(files: AuditFiles, lost: IntCounter) -> std::io::Result<Self> {
-        Ok(Self { files, lost, log: RequestLog::start()?, lost_on_record: 0, is_failing: false })
+    pub fn new(files: AuditFiles, lost: IntCounter) -> Self {
+        Self { files, lost, log: RequestLog::default(), lost_on_record: 0, is_failing: false }
     }
 
     pub fn run(mut self, queue: &Mutex<Queue>, head_interval: Duration, stopped: &Receiver<()>) {
         // The head at the start shows what was cut off while the guard was down.
         self.tell_head("head");
-        let (mut folded_at, mut told_at, mut records) = (Instant::now(), Instant::now(), Vec::new());
+        let (mut told_at, mut records) = (Instant::now(), Vec::new());
         loop {
             let is_last = stopped.recv_timeout(WRITE_INTERVAL) != Err(RecvTimeoutError::Timeout);
-            let with_folds = is_last || folded_at.elapsed() >= FOLD_INTERVAL;
-            if with_folds {
-                folded_at = Instant::now();
-            }
             // Room for as many as last time, so that no request has to grow the queue.
             let spare = Vec::with_capacity(records.len().next_multiple_of(64));
-            records = queue.lock().take(spare, with_folds);
+            records = queue.lock().take(spare, Instant::now(), is_last);
             self.write(&mut records);
             if is_last {
                 break;
             }
+            let room = self.files.strangers_room();
+            queue.lock().set_strangers_room(room);
             if told_at.elapsed() >= head_interval {
                 told_at = Instant::now();
                 self.tell_head("head");
             }
         }
-        let _ = self.files.sync();
         self.tell_head("last head");
-        self.log.flush();
+        let _ = self.files.sync();
     }
 
     fn tell_head(&self, topic: &'static str) {

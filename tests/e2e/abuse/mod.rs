@@ -3,6 +3,7 @@
 mod agents;
 mod callers;
 mod life;
+mod logs;
 mod store;
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};

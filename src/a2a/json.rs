@@ -110,7 +110,8 @@ impl<'t> Document<'t> {
             return None;
         }
         edits.sort_by_key(|(span, _)| span.start);
-        let mut text = String::with_capacity(self.text.len());
+        let added: usize = edits.iter().map(|(span, json)| json.len().saturating_sub(span.len())).sum();
+        let mut text = String::with_capacity(self.text.len() + added);
         let mut copied = 0;
         for (span, json) in edits {
             // An edit inside a value that was replaced whole has nothing left to change.
@@ -125,9 +126,19 @@ impl<'t> Document<'t> {
     }
 }
 
+/// About how much memory it takes to parse `bytes` and to read their texts. They need not be valid.
+pub fn work_bytes(bytes: &[u8]) -> usize {
+    let (mut values, mut at) = (1, 0);
+    while let Some(byte) = bytes.get(at) {
+        values += usize::from(b",:[{".contains(byte));
+        at += if *byte == b'"' { string_size(&bytes[at..], &mut false) } else { 1 };
+    }
+    bytes.len() + 2 * size_of::<Node>() * values
+}
+
 fn string_size(from_quote: &[u8], has_escape: &mut bool) -> usize {
     let mut at = 1;
-    while let Some(found) = memchr::memchr2(b'"', b'\\', &from_quote[at..]) {
+    while let Some(found) = from_quote.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
         at += found + 1;
         if from_quote[at - 1] == b'"' {
             break;
@@ -185,6 +196,8 @@ impl<'d> Value<'d> {
 
     #[inline]
     pub fn as_str(self) -> Option<Cow<'d, str>> {
+        #[cfg(test)]
+        crate::testing::count_steps(if self.is_string() { self.raw().len() } else { 1 });
         if self.document.nodes[self.index].has_escape {
             return self.unescaped().map(Cow::Owned);
         }
@@ -204,6 +217,8 @@ impl<'d> Value<'d> {
         std::iter::from_fn(move || {
             let index = Some(next).filter(|&index| index < end)?;
             next = nodes[index].next as usize;
+            #[cfg(test)]
+            crate::testing::count_steps(1);
             Some(Self { index, ..self })
         })
     }
@@ -245,6 +260,8 @@ impl<'d> Value<'d> {
 /// Whether a server could read `key` as `name`: ProtoJSON takes snake_case, and Go ignores case.
 #[inline]
 pub fn spells(key: &str, name: &str) -> bool {
+    #[cfg(test)]
+    crate::testing::count_steps(1);
     // Nearly all keys fail here, and a call makes some hundred of these tests.
     let may_begin = |(first, wanted): (u8, u8)| first.eq_ignore_ascii_case(&wanted) || !first.is_ascii();
     key.len() >= name.len()

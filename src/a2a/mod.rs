@@ -11,6 +11,7 @@ pub mod request;
 pub mod route;
 pub mod sse;
 pub mod task;
+pub mod trim;
 pub mod uuid;
 
 pub use operation::{Binding, Dialect, Operation, Version};

@@ -92,6 +92,10 @@ impl Body {
         Some(Self { bytes: document.edited(edits)?.into(), index: None })
     }
 
+    pub fn forget_structure(&mut self) {
+        self.index = None;
+    }
+
     pub fn into_bytes(self) -> Bytes {
         self.bytes
     }

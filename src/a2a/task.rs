@@ -12,6 +12,11 @@ pub fn listed(result: Value<'_>) -> impl Iterator<Item = Value<'_>> {
     result.field("tasks").unwrap_or(result).items()
 }
 
+/// How many tasks the agent says that the whole list has.
+pub fn total_size(result: Value<'_>) -> Option<usize> {
+    result.field("totalSize")?.raw().trim_matches('"').parse().ok()
+}
+
 /// The id of every task that a reply carries, or whose update, message or push config it carries.
 /// Ids inside a task do not count: some agents give each task the whole context's history.
 pub fn held_ids(root: Value<'_>) -> Vec<Cow<'_, str>> {

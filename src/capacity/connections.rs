@@ -52,7 +52,8 @@ pub struct ConnectionLimit(Arc<Mutex<Table>>);
 impl ConnectionLimit {
     /// If all slots are in use, the new one is evicted from the start.
     pub fn take(&self, limit: usize) -> Slot {
-        let mut slot = Slot { slots: self.clone(), ticket: None, evicted: CancellationToken::new() };
+        let evicted = CancellationToken::new();
+        let mut slot = Slot { slots: self.clone(), ticket: None, ended: evicted.child_token(), evicted };
         let mut table = self.0.lock();
         table.open += 1;
         if table.taken < limit || table.evict() {
@@ -78,26 +79,38 @@ pub struct Slot {
     slots: ConnectionLimit,
     ticket: Option<(usize, u64)>,
     evicted: CancellationToken,
+    /// By an eviction, or for want of memory.
+    ended: CancellationToken,
 }
 
 impl Slot {
     pub async fn evicted(&self) -> Refusal {
-        self.evicted.cancelled().await;
-        Reason::Overloaded.into()
+        self.ended.cancelled().await;
+        self.refusal()
+    }
+
+    fn refusal(&self) -> Refusal {
+        let refusal = Refusal::from(Reason::Overloaded);
+        if self.evicted.is_cancelled() { refusal } else { refusal.fixed_by("raise limits.buffered_bytes") }
+    }
+
+    /// Cancelling this ends the connection as an eviction does.
+    pub fn ender(&self) -> CancellationToken {
+        self.ended.clone()
     }
 
     /// When the connection must be dropped, whatever it is doing.
     pub fn gone(&self) -> impl Future<Output = ()> + use<> {
-        let evicted = self.evicted.clone();
+        let ended = self.ender();
         async move {
-            evicted.cancelled().await;
+            ended.cancelled().await;
             tokio::time::sleep(NOTICE).await;
         }
     }
 
     /// Keeps the slot until `release`.
     pub fn hold(&mut self) -> Result<(), Refusal> {
-        self.requeue(None).then_some(()).ok_or_else(|| Reason::Overloaded.into())
+        if self.requeue(None) && !self.ended.is_cancelled() { Ok(()) } else { Err(self.refusal()) }
     }
 
     /// The connection has been served, and waits again.

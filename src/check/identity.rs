@@ -1,6 +1,5 @@
 //! Who is calling, and whether they are trusted.
 
-use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 
@@ -71,6 +70,11 @@ impl Caller {
         Self { identity, permissions, proof, is_near }
     }
 
+    /// What other settings would allow this caller.
+    pub fn permissions_under<'c>(&self, config: &'c Config) -> &'c Permissions {
+        self.proof.permissions(&self.identity, config)
+    }
+
     /// The `peer` label. Only the operator can add values to it.
     pub fn label(&self) -> &str {
         self.proof.wildcard().unwrap_or(&self.identity)
@@ -91,10 +95,10 @@ impl Caller {
     }
 
     /// The identity whose allowance this caller uses.
-    pub fn account(&self) -> Cow<'_, str> {
+    pub fn account(&self) -> Arc<str> {
         match self.proof {
-            Proof::SharedToken(_, address) => Cow::Owned(format!("ip:{}", group(address))),
-            _ => Cow::Borrowed(&self.identity),
+            Proof::SharedToken(_, address) => format!("ip:{}", group(address)).into(),
+            _ => self.identity.clone(),
         }
     }
 

@@ -14,6 +14,8 @@ pub mod host;
 mod identity;
 pub mod injection;
 mod jwt;
+#[cfg(test)]
+mod linear_tests;
 mod media_type;
 pub mod ownership;
 mod policy;

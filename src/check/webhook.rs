@@ -8,13 +8,17 @@ use crate::refusal::{Reason, Refusal};
 /// Parsers part ways over backslashes, user names, odd numbers and escapes in the host. A URL whose
 /// origin is already spelled as a parser would write it leaves them nothing to differ on.
 fn parse_unambiguous(text: &str) -> Option<Url> {
+    // This comes first, since a long host outside ASCII is slow to parse.
+    if !text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\') {
+        return None;
+    }
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
     let (scheme, rest) = text.split_once("://")?;
     let authority = rest.split(['/', '?', '#']).next()?;
     let (host, port) = (url.host_str()?, url.port_or_known_default()?);
     let is_normal = scheme.eq_ignore_ascii_case(url.scheme())
         && [host.to_owned(), format!("{host}:{port}")].contains(&authority.to_ascii_lowercase());
-    (is_normal && text.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\')).then_some(url)
+    is_normal.then_some(url)
 }
 
 pub fn check(text: &str, config: &Config) -> Result<(), Refusal> {

@@ -17,7 +17,7 @@ use pingora_core::protocols::{
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::{Sleep, sleep};
 
-use crate::capacity::Charge;
+use crate::capacity::{Charge, Part};
 use crate::refusal::Refusal;
 
 /// Writes up to this size are gathered, so that a head and a small body leave in one packet.
@@ -33,18 +33,23 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static> Transport for T 
 pub struct HeadLimit {
     pub read: usize,
     pub max: usize,
-    pub charge: Option<Charge>,
+    pub charge: Arc<Charge>,
     pub refusal: Option<Refusal>,
 }
 
 impl HeadLimit {
+    /// A parsed head keeps its bytes, a copy of its names, and several tables.
+    pub fn cost(bytes: usize, headers: usize) -> usize {
+        2 * bytes + 256 * headers
+    }
+
     pub fn too_large() -> Refusal {
         Refusal::malformed("The request's head is too large. Send fewer or shorter headers.")
             .fixed_by("raise limits.head_bytes")
     }
 
     fn allow_more(&mut self) -> io::Result<()> {
-        let charged = self.charge.as_mut().map_or(Ok(()), |charge| charge.set(self.read));
+        let charged = self.charge.try_set(Part::Head, Self::cost(self.read, 0));
         self.refusal = if self.read < self.max { charged.err() } else { Some(Self::too_large()) };
         self.refusal.as_ref().map_or(Ok(()), |_| Err(io::ErrorKind::OutOfMemory.into()))
     }

@@ -6,7 +6,9 @@ mod client;
 mod connector;
 mod h1;
 mod io;
+mod pace;
 
 pub use client::Client;
 pub use connector::Connector;
 pub use h1::{AgentConnection, AgentResponse, CallerConnection, Inbound};
+pub use pace::Pace;

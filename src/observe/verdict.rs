@@ -10,6 +10,8 @@ pub enum AgentFault {
     Tls(&'static str),
     Timeout,
     Broken,
+    /// A task list that ends before its own count. It counts as broken.
+    ShortList,
     Unreadable,
     TooLarge,
 }
@@ -31,6 +33,11 @@ impl AgentFault {
             Self::Broken => {
                 ("broken", "The agent's reply broke off. The call may have been carried out.", "see the agent's log")
             }
+            Self::ShortList => (
+                "broken",
+                "The agent's task list ends before its own count. Try again.",
+                "have the agent list as many tasks as its totalSize says",
+            ),
             Self::Unreadable => (
                 "unreadable",
                 "The agent's reply could not be inspected.",

@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
@@ -14,7 +14,9 @@ use tokio::time::{sleep, sleep_until};
 use super::guard::Guard;
 use super::ownership::OpenSend;
 use super::reply::{Inspected, Piece};
-use crate::capacity::{Charge, OpenCall, Slot};
+use super::rights::Rights;
+use crate::a2a::json;
+use crate::capacity::{Charge, INLINE_BYTES, OpenCall, Part, Slot, Turn};
 use crate::check::{Caller, Findings, Policy, Remote};
 use crate::http::Inbound;
 use crate::observe::{AgentFault, Interruption, Outcome, Served, Stop};
@@ -35,8 +37,9 @@ pub struct Exchange<'x> {
     pub(super) policy: &'x Arc<Policy>,
     pub(super) remote: &'x Remote,
     pub(super) outcome: Outcome<'x>,
-    /// The request's body, until it is sent.
-    pub(super) memory: Charge,
+    pub(super) memory: &'x Charge,
+    /// What the call rests on, once it is admitted.
+    pub(super) rights: Option<Rights>,
     /// The caller, until this request has been counted against one of its allowances.
     pub(super) debtor: Option<Caller>,
     /// A send whose answer is awaited even if its caller hangs up.
@@ -60,15 +63,16 @@ impl<'x> Exchange<'x> {
         inbound: &'x mut Inbound,
         remote: &'x Remote,
         slot: &'x mut Slot,
+        memory: &'x Charge,
     ) -> Self {
         let outcome = Outcome::new(&guard.observer, remote.address);
-        let memory = guard.budget.charge(policy.limits());
         Self {
             guard,
             policy,
             remote,
             outcome,
             memory,
+            rights: None,
             debtor: None,
             open_send: None,
             has_caller_left: false,
@@ -108,12 +112,34 @@ impl<'x> Exchange<'x> {
         let since = Instant::now();
         let body = select! {
             biased;
-            body = self.inbound.read_body(max_bytes, |bytes| self.memory.set(bytes)) => body,
+            body = self.inbound.read_body(max_bytes, limits.body_time() / 2) => body,
             refusal = self.slot.evicted() => Err(refusal.into()),
             () = sleep(limits.body_time()) => Err(Refusal::from(Reason::RequestTimeout).fixed_by("raise limits.body_seconds").into()),
         };
         self.outcome.waited_since(since);
         body
+    }
+
+    /// Takes memory for the agent's reply. It waits long for memory that others hold, since the agent's work is done.
+    pub(super) async fn hold(&mut self, part: Part, bytes: usize) -> Result<(), Interruption> {
+        let (memory, patience) = (self.memory, self.patience());
+        if memory.try_set(part, bytes).is_err() {
+            Box::pin(self.await_agent(async { Ok(memory.set(part, bytes, patience).await) })).await??;
+        }
+        Ok(())
+    }
+
+    fn patience(&self) -> Duration {
+        self.policy.config.settings.agent.timeout() / 2
+    }
+
+    /// The right to read `json`: at once if it is small, and else in the pool.
+    pub(super) async fn turn(&mut self, json: &[u8]) -> Result<Turn<'x>, Refusal> {
+        if json.len() <= INLINE_BYTES { Ok(Turn::INLINE) } else { self.pooled_turn(json).await }
+    }
+
+    pub(super) async fn pooled_turn(&mut self, json: &[u8]) -> Result<Turn<'x>, Refusal> {
+        Box::pin(self.guard.pool.turn(self.memory, || json::work_bytes(json), self.patience())).await
     }
 
     /// Waits for the agent, unless it is too slow, the caller hangs up or is revoked, or the guard stops.
@@ -151,7 +177,7 @@ impl<'x> Exchange<'x> {
 
     fn recheck(&mut self) -> Result<(), Refusal> {
         let policy = self.later_policies.borrow_and_update().clone();
-        self.outcome.findings.caller.as_ref().map_or(Ok(()), |caller| caller.recheck(&policy, Timestamp::now()))
+        self.rights.as_mut().map_or(Ok(()), |rights| rights.recheck(&policy, Timestamp::now()))
     }
 
     /// The agent goes on with a send whose caller has hung up, and only its answer tells which task that is.
@@ -210,6 +236,7 @@ impl<'x> Exchange<'x> {
             self.slot.release();
         }
         self.open_call = None;
+        self.memory.release(Part::Body);
         let Err(stop) = &result else { return self.outcome.record(result) };
         let error = Inspected::error(stop, &self.outcome.findings.envelope);
         let Some((status, error)) = error.filter(|_| !self.inbound.has_replied() && !self.has_caller_left) else {

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::agent::Agent;
 use super::cards::Cards;
 use super::jwks::JwksFetchers;
-use crate::capacity::{Budget, OpenCalls};
+use crate::capacity::{Budget, OpenCalls, Pool};
 use crate::check::Policy;
 use crate::observe::Observer;
 use crate::store::Store;
@@ -30,6 +30,7 @@ pub struct Guard {
     /// Cancelled once the grace period is over.
     pub stopped: CancellationToken,
     pub(super) open_calls: OpenCalls,
+    pub(super) pool: Pool,
     pub(super) cards: Cards,
     /// What the log has said of the card already.
     card_warnings: Mutex<HashSet<String>>,
@@ -47,6 +48,7 @@ impl Guard {
             draining: CancellationToken::new(),
             stopped: CancellationToken::new(),
             open_calls: OpenCalls::default(),
+            pool: Pool::default(),
             cards: Cards::default(),
             card_warnings: Mutex::default(),
         })

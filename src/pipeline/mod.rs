@@ -12,12 +12,15 @@ mod jwks;
 mod ownership;
 mod reply;
 mod request;
+mod rights;
 mod task_list;
+
+use std::pin::pin;
 
 pub use exchange::Exchange;
 pub use guard::Guard;
 use reply::{Inspected, Inspector, Reply};
-use request::{Entry, admit, authorize, doors, identify, limit, parse, route, screen};
+use request::{Entry, admit, authorize, doors, identify, limit, parse, read_body, route, screen};
 
 use crate::check::Head;
 use crate::observe::{Served, Stop};
@@ -43,9 +46,15 @@ async fn pass(head: Head, exchange: &mut Exchange<'_>) -> Result<Served, Stop> {
     let request = identify(request, exchange).await?;
     let request = limit(request, exchange).await?;
     let request = route(request, exchange).await?;
-    let call = parse(request, exchange).await?;
-    let call = authorize(call, exchange).await?;
-    let call = screen(call, exchange).await?;
+    let body = read_body(&request, exchange).await?;
+    // A large body waits for its caller's turn, and is read off the serving threads.
+    let turn = exchange.turn(&body).await?;
+    let checks = async {
+        let call = parse(request, body, exchange).await?;
+        let call = authorize(call, exchange).await?;
+        screen(call, exchange).await
+    };
+    let call = turn.run(pin!(checks)).await?;
     let call = admit(call, exchange).await?;
 
     let mut inspector = Inspector::new(&call, exchange);

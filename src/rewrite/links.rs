@@ -4,6 +4,9 @@ use url::{Host, Position, Url};
 
 use crate::config::{Upstream, is_loopback_host};
 
+/// Each link in a card is compared with each of them.
+const MAX_OWN_ORIGINS: usize = 32;
+
 pub struct Links {
     /// A scheme, an authority and maybe a path, without a last slash.
     base: String,
@@ -37,7 +40,8 @@ impl Links {
     /// host on another port may serve other things too, such as the documentation.
     pub fn learn_interface(&mut self, url: &str) {
         let has_own_port = |url: &Url| url.port().is_some() && self.own.iter().any(|own| own.port() == url.port());
-        self.own.extend(web_url(url).filter(|url| is_local(url) || has_own_port(url)));
+        let is_new = |url: &Url| self.own.len() < MAX_OWN_ORIGINS && !self.is_own(url);
+        self.own.extend(web_url(url).filter(|url| (is_local(url) || has_own_port(url)) && is_new(url)));
     }
 
     /// Where a caller must go for the interface at `url`.

@@ -42,6 +42,7 @@ async fn serve_requests(
 ) -> Option<()> {
     let mut policies = guard.policy.subscribe();
     let mut policy = policies.borrow_and_update().clone();
+    let memory = Arc::new(guard.budget.charge(slot.ender()));
     let mut first_deadline = Some(accepted + policy.limits().head_time());
     loop {
         let deadline = first_deadline.unwrap_or_else(|| Instant::now() + policy.limits().idle_time());
@@ -54,8 +55,8 @@ async fn serve_requests(
             policy = policies.borrow_and_update().clone();
         }
         let limits = policy.limits();
-        let charge = guard.budget.charge_for_head(limits);
-        let mut inbound = connection.into_request(limits.head_bytes.get() as usize, Some(charge));
+        memory.begin(limits.buffered_bytes.get() as usize);
+        let mut inbound = connection.into_request(limits.head_bytes.get() as usize, memory.clone());
         let deadline = first_deadline.take().unwrap_or_else(|| Instant::now() + limits.head_time());
         let head = match refusal {
             Some(refusal) => Err(refusal.into()),
@@ -69,8 +70,9 @@ async fn serve_requests(
         if matches!(head, Err(Stop::CallerLeft)) {
             return None;
         }
-        pipeline::serve(head, Exchange::new(guard, &policy, policies.clone(), &mut inbound, remote, slot)).await;
-        connection = inbound.into_connection(limits.body_time()).await?;
+        pipeline::serve(head, Exchange::new(guard, &policy, policies.clone(), &mut inbound, remote, slot, &memory))
+            .await;
+        connection = inbound.into_connection(limits.body_time(), slot.evicted()).await?;
     }
 }
 

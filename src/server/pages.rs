@@ -9,7 +9,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::select;
 use tokio::time::sleep;
 
-use crate::capacity::ConnectionLimit;
+use crate::capacity::{Charge, ConnectionLimit};
 use crate::check::Head;
 use crate::http::CallerConnection;
 
@@ -48,10 +48,11 @@ pub async fn serve(listener: TcpListener, pages: impl Pages) {
 }
 
 async fn answer(socket: TcpStream, pages: &impl Pages) -> Option<()> {
-    let mut inbound = CallerConnection::new(socket, DEADLINE).into_request(MAX_HEAD_BYTES, None);
+    let mut inbound =
+        CallerConnection::new(socket, DEADLINE).into_request(MAX_HEAD_BYTES, Arc::new(Charge::unlimited()));
     let request = async {
         let head = inbound.read_head().await?;
-        inbound.read_body(MAX_BODY_BYTES, |_| Ok(())).await.map(|body| (head, body))
+        inbound.read_body(MAX_BODY_BYTES, DEADLINE).await.map(|body| (head, body))
     };
     let (head, body) = match request.await {
         Ok((head, body)) => pages.answer(head, body).await,
@@ -60,5 +61,5 @@ async fn answer(socket: TcpStream, pages: &impl Pages) -> Option<()> {
     .into_parts();
     inbound.close_after_reply();
     inbound.reply(head.status, head.headers, Some(body.as_bytes())).await.ok()?;
-    inbound.into_connection(DEADLINE).await.map(drop)
+    inbound.into_connection(DEADLINE, std::future::pending::<()>()).await.map(drop)
 }

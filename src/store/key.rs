@@ -26,6 +26,11 @@ impl Key {
         Self::new(b'a', name)
     }
 
+    /// Holds the secret that one owner's page tokens are encrypted with.
+    pub fn list_secret(owner: &str) -> Self {
+        Self::new(b'p', owner)
+    }
+
     pub(super) fn new(kind: u8, id: &str) -> Self {
         let mut hash = aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256);
         hash.update(&[kind]);

@@ -30,5 +30,6 @@ mod settings;
 mod shared_store;
 mod smoke;
 mod starting_and_stopping;
+mod task_lists;
 mod tls;
 mod tokens;

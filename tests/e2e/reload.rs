@@ -179,3 +179,34 @@ fn systemd_hears_of_the_start_and_the_stop() {
     guard.signal(Signal::TERM);
     assert_eq!(hear(), "STOPPING=1");
 }
+
+#[test]
+fn taking_a_right_ends_the_streams_that_rest_on_it_and_no_others() {
+    let agent = Agent::scripted(|request, wire| {
+        if request.json()["method"] != "SubscribeToTask" {
+            return stock(request, wire);
+        }
+        wire.start_events()?;
+        loop {
+            std::thread::sleep(std::time::Duration::from_millis(50));
+            wire.write(chunk(b": alive\n\n"))?;
+        }
+    });
+    for (before, after, task_of, ends) in [
+        ("sees_all_tasks = true", "", "alice", true),
+        ("sees_all_tasks = true", "", "bob", false),
+        ("", "operations = ['send_message']", "bob", true),
+        ("", "operations = ['subscribe']", "bob", false),
+        ("", "endpoints = ['/a2a/notes']", "bob", true),
+        ("sees_secrets = true", "", "bob", true),
+        ("", "sees_secrets = true", "bob", false),
+    ] {
+        let guard = Setup::before(&agent).peers(&["alice", "bob"]).toml(format!("[peers.bob]\n{before}")).start();
+        let task = guard.send(Request::say("hello").by(task_of)).task_id();
+        let mut stream = guard.open(Request::rpc("SubscribeToTask", json!({"id": task})).by("bob"));
+        assert_eq!(guard.reload_with(&format!("[peers.bob]\n{after}"))["message"], "reloaded");
+        let mut events = std::iter::from_fn(|| stream.event().ok().flatten()).take(if ends { 600 } else { 20 });
+        let has_error = events.any(|event| event.contains("error"));
+        assert_eq!(has_error, ends, "from {before:?} to {after:?}, on {task_of}'s task");
+    }
+}

@@ -119,7 +119,8 @@ def test_the_sdk_reads_what_the_guard_admitted(spellings, witness, start_guard):
             # A context that nobody has goes to the first peer that names it.
             return isinstance(name, str) and holders.setdefault(name, peer) == peer
         if key == "taskId":
-            return name == owned[peer].task
+            # Another spelling of a peer's own UUID is its own task.
+            return isinstance(name, str) and name.lower().strip('"') == owned[peer].task
         # Case makes no difference to a URL's scheme or host.
         return name.lower().startswith(f"{LISTED_ORIGIN}/")
 

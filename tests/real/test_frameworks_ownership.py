@@ -20,7 +20,7 @@ SERVERS = ["langgraph", "adk-api-server", RUST]
 # The routes that may reach each agent: its endpoints, its cards, and the index and health pages.
 A2A_ROUTES = {
     "langgraph": r"/|/a2a/.*|/\.well-known/.*",
-    "adk-api-server": r"/health|/a2a/.*",
+    "adk-api-server": r"/|/health|/a2a/.*",
     "rust": r"/jsonrpc|/\.well-known/.*"
     r"|/rest(/\{tenant\})?/(message:\w+|extendedAgentCard|tasks(/\{id\}(:\w+|/pushNot.*)?)?)",
 }

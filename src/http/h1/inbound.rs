@@ -1,5 +1,6 @@
 //! The caller's side of one request.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -8,17 +9,19 @@ use pingora_core::ErrorType;
 use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::v1::server::HttpSession;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::select;
 use tokio::time::timeout;
 
-use crate::capacity::Charge;
+use crate::capacity::{Charge, Part};
 use crate::check::Head;
+use crate::http::Pace;
 use crate::http::io::{HeadLimit, Io, Transport};
 use crate::observe::Stop;
 use crate::refusal::{Reason, Refusal};
 
 const FIRST_READ_BYTES: usize = 2048;
 /// A refused body up to this size is read and dropped, to keep the connection.
-const DRAINED_BYTES: u64 = 64 << 10;
+const DRAINED_BYTES: usize = 64 << 10;
 const LINGER_TIME: Duration = Duration::from_secs(2);
 const LINGER_BYTES: u64 = 64 << 20;
 
@@ -44,21 +47,22 @@ impl CallerConnection {
         !self.start.is_empty()
     }
 
-    pub fn into_request(self, max_head_bytes: usize, charge: Option<Charge>) -> Inbound {
+    pub fn into_request(self, max_head_bytes: usize, charge: Arc<Charge>) -> Inbound {
         Io::controls(&self.stream).head_limit =
-            Some(HeadLimit { read: self.start.len(), max: max_head_bytes, charge, refusal: None });
+            Some(HeadLimit { read: self.start.len(), max: max_head_bytes, charge: charge.clone(), refusal: None });
         let mut session = HttpSession::new(self.stream);
         // The deadlines here are for a whole head or body. pingora's are for each read.
         session.set_read_timeout(None);
         session.set_pipelining_enabled(true);
         session.set_pipelined_prefix(self.start);
         session.set_close_on_response_before_downstream_finish(false);
-        Inbound { session, has_unread_input: true }
+        Inbound { session, charge, has_unread_input: true }
     }
 }
 
 pub struct Inbound {
     session: HttpSession,
+    charge: Arc<Charge>,
     /// The caller may still be sending what will never be read.
     has_unread_input: bool,
 }
@@ -76,7 +80,8 @@ impl Inbound {
         match (result, refusal) {
             (_, Some(refusal)) => Err(refusal.into()),
             (Ok(Some(size)), _) if size > max => Err(HeadLimit::too_large().into()),
-            (Ok(Some(_)), _) => {
+            (Ok(Some(size)), _) => {
+                self.charge.try_set(Part::Head, HeadLimit::cost(size, self.session.req_header().headers.len()))?;
                 self.has_unread_input = !self.session.is_body_done();
                 Ok(self.head())
             }
@@ -110,15 +115,19 @@ impl Inbound {
             .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"))
     }
 
-    pub async fn read_body(
-        &mut self,
-        max_bytes: usize,
-        mut charge: impl FnMut(usize) -> Result<(), Refusal>,
-    ) -> Result<Bytes, Stop> {
+    fn declared_length(&self) -> Option<usize> {
+        self.session.get_header(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok())
+    }
+
+    /// `patience` is how long the body may wait for memory that others hold.
+    pub async fn read_body(&mut self, max_bytes: usize, patience: Duration) -> Result<Bytes, Stop> {
+        // With all its room taken at once, no body holds a part and waits for the rest.
+        let expected = self.declared_length().unwrap_or(0).min(max_bytes);
+        self.charge.set(Part::Body, expected, patience).await?;
         if self.has_unread_input && self.expects_continue() && self.session.req_header().version == Version::HTTP_11 {
             self.session.write_continue_response().await.map_err(left)?;
         }
-        let mut body = Vec::new();
+        let (mut body, mut pace) = (Vec::new(), Pace::default());
         while self.has_unread_input {
             let chunk = self.session.read_body_bytes().await.map_err(|error| match error.etype() {
                 ErrorType::ConnectionClosed | ErrorType::ReadError => Stop::CallerLeft,
@@ -128,12 +137,14 @@ impl Inbound {
             if body.len() + chunk.len() > max_bytes {
                 return Err(Refusal::body_too_large(max_bytes).into());
             }
-            charge(body.len() + chunk.len())?;
+            self.charge.set(Part::Body, expected.max(body.len() + chunk.len()), patience).await?;
             self.has_unread_input = !self.session.is_body_done();
             if body.is_empty() && !self.has_unread_input {
                 return Ok(chunk);
             }
+            body.reserve_exact(expected.saturating_sub(body.len()));
             body.extend_from_slice(&chunk);
+            pace.after(chunk.len()).await;
         }
         Ok(body.into())
     }
@@ -159,11 +170,8 @@ impl Inbound {
     }
 
     async fn write_head(&mut self, status: StatusCode, headers: HeaderMap) -> Result<(), Stop> {
-        let length = self
-            .session
-            .get_header(header::CONTENT_LENGTH)
-            .and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
-        if self.has_unread_input && (self.expects_continue() || length.is_none_or(|length| length > DRAINED_BYTES)) {
+        let can_drain = |length| length <= DRAINED_BYTES && self.charge.try_set(Part::Body, length).is_ok();
+        if self.has_unread_input && (self.expects_continue() || !self.declared_length().is_some_and(can_drain)) {
             self.close_after_reply();
         }
         let (mut head, ()) = http::Response::new(()).into_parts();
@@ -203,15 +211,22 @@ impl Inbound {
         self.session.finish_body().await.map(drop).map_err(left)
     }
 
-    /// Gives the connection back, if it can carry another request.
-    pub async fn into_connection(self, drain_time: Duration) -> Option<CallerConnection> {
+    /// Gives the connection back, if it can carry another request. `evicted` cuts a drain short.
+    pub async fn into_connection(self, drain_time: Duration, evicted: impl Future) -> Option<CallerConnection> {
         Io::controls(self.session.stream()).awaits_end = false;
         if self.session.will_keepalive() {
-            let (stream, start) = timeout(drain_time, self.session.reuse()).await.ok()?.ok()??.into_parts();
-            return Some(CallerConnection { stream, start: start.unwrap_or_default() });
+            let (stream, start) = select! {
+                biased;
+                reused = timeout(drain_time, self.session.reuse()) => reused.ok()?.ok()??.into_parts(),
+                _ = evicted => return None,
+            };
+            self.charge.release_all();
+            // Even an empty rest would keep the last request's buffer.
+            return Some(CallerConnection { stream, start: start.filter(|rest| !rest.is_empty()).unwrap_or_default() });
         }
         let mut stream = self.session.into_inner();
         Io::controls(&stream).head_limit = None;
+        self.charge.release_all();
         AsyncWriteExt::shutdown(&mut stream).await.ok()?;
         if self.has_unread_input {
             // Closing with unread input sends a reset, which can overtake the reply.

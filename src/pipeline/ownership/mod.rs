@@ -29,11 +29,19 @@ pub async fn owners_of(
     names::lookup(&names, caller.owner(), store).await
 }
 
-/// Refuses a call that names another's task or context. Says whether it opens a context that nobody has.
-pub async fn check(store: &dyn Store, call: &Call, config: &Config) -> Result<bool, Refusal> {
+#[derive(Clone, Copy)]
+pub struct Reach {
+    /// The call names a context that nobody has yet.
+    pub opens_context: bool,
+    /// It goes beyond what is known to be its caller's.
+    pub reaches_others: bool,
+}
+
+/// Refuses a call that names another's task or context.
+pub async fn check(store: &dyn Store, call: &Call, config: &Config) -> Result<Reach, Refusal> {
     // A list is filtered instead.
     if !config.checks_ownership() || call.operation.is_public() || call.operation == Operation::ListTasks {
-        return Ok(false);
+        return Ok(Reach { opens_context: false, reaches_others: !call.operation.is_public() });
     }
     let caller = call.caller.as_ref().ok_or(Reason::TaskNotFound)?;
     let References { task, other_tasks, possible_task, context, .. } = &call.references;
@@ -52,7 +60,8 @@ pub async fn check(store: &dyn Store, call: &Call, config: &Config) -> Result<bo
     if opens_context {
         check_new_context(caller, config)?;
     }
-    Ok(opens_context)
+    let reaches_others = owners.iter().any(|owner| owner.as_ref() != Some(caller.owner()));
+    Ok(Reach { opens_context, reaches_others })
 }
 
 /// Another peer may have claimed the context since `check`.

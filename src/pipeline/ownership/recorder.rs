@@ -18,7 +18,9 @@ pub struct Recorder {
     owner: Option<Arc<str>>,
     /// The reply's task becomes the caller's, if it is nobody's.
     claims: bool,
-    /// A reply that holds another's task is withheld.
+    /// The reply may hold another's task.
+    is_unfiltered: bool,
+    /// If it does, it is withheld.
     checks: bool,
     counts_turns: bool,
     owes_first_turn: bool,
@@ -33,20 +35,26 @@ impl Recorder {
         let sees_all = caller.is_some_and(|caller| caller.permissions.sees_all_tasks);
         // Looking at a task renews it for its owner, and does not make it the onlooker's.
         let claims = caller.is_some() && (operation.sends_message() || (operation.acts_on_one_task() && !sees_all));
-        let is_filtered = admitted.listing().is_some();
-        let checks = caller.is_some() && !sees_all && !is_filtered && *operation != Operation::Card;
+        let is_unfiltered = caller.is_some() && admitted.listing().is_none() && *operation != Operation::Card;
         let counts_turns = operation.sends_message() && config.settings.limits.turns_per_context.is_some();
-        (claims || checks || counts_turns).then(|| Self {
+        (is_unfiltered || counts_turns).then(|| Self {
             owner: caller.map(|caller| caller.owner().clone()),
             claims,
-            checks,
+            is_unfiltered,
+            checks: false,
             counts_turns,
             owes_first_turn: counts_turns && references.task.is_none() && references.context.is_none(),
             last: Ids::default(),
         })
     }
 
-    pub async fn record(&mut self, reply: Value<'_>, store: &dyn Store) -> Result<(), Refusal> {
+    /// A reload can change `sees_all_tasks` in the middle of a stream.
+    pub async fn record(&mut self, reply: Value<'_>, sees_all_tasks: bool, store: &dyn Store) -> Result<(), Refusal> {
+        let checks = self.is_unfiltered && !sees_all_tasks;
+        if checks != self.checks {
+            self.checks = checks;
+            self.last = Ids::default();
+        }
         let ids = Payload::of(reply).ids();
         if self.checks {
             // A claim shows who holds the reply's own task, so that one needs no lookup.

@@ -1,5 +1,6 @@
 //! Sees everything that the agent says to a caller: whole replies and events alike.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -13,7 +14,7 @@ use crate::a2a::Operation;
 use crate::a2a::json::Document;
 use crate::a2a::reply;
 use crate::a2a::sse::Event;
-use crate::capacity::Charge;
+use crate::capacity::{INLINE_BYTES, Part, Turn};
 use crate::http::AgentResponse;
 use crate::observe::{AgentFault, Interruption, Stop};
 use crate::pipeline::exchange::Exchange;
@@ -45,7 +46,7 @@ impl Reply {
         }
         let (call, method) = (admitted.call().clone(), admitted.method());
         let response = receive::send(admitted, exchange).await?;
-        exchange.memory.release();
+        exchange.memory.release(Part::Body);
         let status = response.head().status;
         Ok(Self(if call.operation == Operation::Health && call.caller.is_none() {
             // A stranger learns only the status.
@@ -68,7 +69,6 @@ pub struct Inspector {
     masker: Option<Box<StreamMasker>>,
     /// Events that need no masking, and are ready for the caller.
     passed: Vec<u8>,
-    charge: Charge,
 }
 
 impl Inspector {
@@ -81,7 +81,6 @@ impl Inspector {
             redactor: redacts.then(|| policy.redactor.clone()),
             masker: None,
             passed: Vec::new(),
-            charge: exchange.guard.budget.charge(policy.limits()),
             call,
         }
     }
@@ -92,7 +91,10 @@ impl Inspector {
             Rest::Nothing => return Ok(None),
             Rest::Failure(stop) => return Err(stop),
             Rest::Head(status, headers, body) => Piece::Whole { status, headers, body },
-            Rest::Whole(whole) => self.whole(whole, exchange).await?,
+            Rest::Whole(whole) => {
+                let turn = exchange.turn(&whole.body).await.map_err(Interruption::from)?;
+                turn.run(pin!(self.whole(whole, exchange))).await?
+            }
             Rest::StreamHead(response) => {
                 let head = self.stream_head(&response, exchange);
                 reply.0 = Rest::Events(Box::new(Events::new(response, exchange)));
@@ -101,7 +103,7 @@ impl Inspector {
             Rest::Events(mut events) => match Box::pin(self.events(&mut events, exchange)).await {
                 Ok(()) if events.has_ended() => {
                     events.recycle(exchange).await;
-                    Piece::LastEvents(self.finish_stream(StreamMasker::finish, exchange))
+                    Piece::LastEvents(Box::pin(self.finish_stream(StreamMasker::finish, exchange)).await)
                 }
                 Ok(()) => {
                     reply.0 = Rest::Events(events);
@@ -109,7 +111,7 @@ impl Inspector {
                 }
                 Err(interruption) => {
                     let stop = Stop::from(interruption);
-                    let mut last = self.finish_stream(StreamMasker::break_off, exchange);
+                    let mut last = Box::pin(self.finish_stream(StreamMasker::break_off, exchange)).await;
                     let Some(fault) = stop.fault() else { return Err(stop) };
                     // With an error event and without the last chunk, a broken stream cannot pass for a finished one.
                     last.extend_from_slice(fault.event(&exchange.outcome.findings.envelope).as_bytes());
@@ -127,7 +129,8 @@ impl Inspector {
 
     async fn record(&mut self, document: Option<&Document<'_>>, exchange: &Exchange<'_>) -> Result<(), Interruption> {
         if let Some((recorder, document)) = self.recorder.as_mut().zip(document) {
-            recorder.record(document.root(), &*exchange.guard.store).await?;
+            let sees_all_tasks = exchange.rights.as_ref().is_some_and(|rights| rights.sees_all_tasks);
+            recorder.record(document.root(), sees_all_tasks, &*exchange.guard.store).await?;
         }
         Ok(())
     }
@@ -151,7 +154,8 @@ impl Inspector {
         if is_card {
             card::rewrite(&mut reply, was_redacted, &self.call, exchange);
         }
-        self.charge = reply.charge;
+        exchange.memory.release(Part::Work);
+        exchange.memory.keep(Part::Reply, reply.body.len())?;
         Ok(Piece::Whole { status: reply.status, headers: reply.headers, body: Some(reply.body.into()) })
     }
 
@@ -166,24 +170,48 @@ impl Inspector {
 
     /// Waits for more of the stream, and inspects the events that are whole then.
     async fn events(&mut self, events: &mut Events, exchange: &mut Exchange<'_>) -> Result<(), Interruption> {
-        self.charge.set(self.held_bytes(events))?;
+        exchange.hold(Part::Reply, self.held_bytes(events)).await?;
         let patience = self.masker.as_ref().and_then(|masker| masker.patience());
         if !events.read(patience, exchange).await? {
-            self.masker.iter_mut().for_each(|masker| masker.wait_is_over());
+            self.step_masker(StreamMasker::wait_is_over, exchange).await?;
         }
-        self.charge.set(self.held_bytes(events))?;
+        exchange.hold(Part::Reply, self.held_bytes(events)).await?;
+        let mut inline_bytes = 0;
         while let Some(block) = events.next_block(exchange.policy.limits().reply_bytes.get() as usize)? {
-            match self.event(&block, exchange).await {
+            let turn = self.turn(&block, exchange).await?;
+            match turn.run(pin!(self.event(&block, exchange))).await {
                 // Half an event at the end is a break.
                 Err(Interruption::AgentFailed(_)) if events.has_ended() => return Err(AgentFault::Broken.into()),
                 result => result?,
             }
+            // Many small events in a row take as long as one large one.
+            inline_bytes += block.len();
+            if inline_bytes > INLINE_BYTES {
+                inline_bytes = 0;
+                tokio::task::yield_now().await;
+            }
         }
-        Ok(self.charge.set(self.held_bytes(events))?)
+        Ok(exchange.memory.keep(Part::Reply, self.held_bytes(events))?)
     }
 
     fn held_bytes(&self, events: &Events) -> usize {
-        events.pending_bytes() + self.masker.as_ref().map_or(0, |masker| masker.held_bytes())
+        events.pending_bytes() + self.passed.len() + self.masker.as_ref().map_or(0, |masker| masker.held_bytes())
+    }
+
+    /// A small event, or none, can release many that are held.
+    async fn turn<'x>(&self, block: &[u8], exchange: &mut Exchange<'x>) -> Result<Turn<'x>, Interruption> {
+        let holds_much = self.masker.as_ref().is_some_and(|masker| masker.held_event_bytes() > 4 * INLINE_BYTES);
+        Ok(if holds_much { exchange.pooled_turn(block).await? } else { exchange.turn(block).await? })
+    }
+
+    async fn step_masker(
+        &mut self,
+        step: fn(&mut StreamMasker),
+        exchange: &mut Exchange<'_>,
+    ) -> Result<(), Interruption> {
+        let turn = self.turn(&[], exchange).await?;
+        turn.run(pin!(async { self.masker.as_deref_mut().map(step) })).await;
+        Ok(())
     }
 
     async fn event(&mut self, block: &Bytes, exchange: &Exchange<'_>) -> Result<(), Interruption> {
@@ -206,10 +234,8 @@ impl Inspector {
         masker.take_ready()
     }
 
-    fn finish_stream(&mut self, finish: fn(&mut StreamMasker), exchange: &mut Exchange<'_>) -> Vec<u8> {
-        if let Some(masker) = &mut self.masker {
-            finish(masker);
-        }
+    async fn finish_stream(&mut self, finish: fn(&mut StreamMasker), exchange: &mut Exchange<'_>) -> Vec<u8> {
+        self.step_masker(finish, exchange).await.expect("a turn with no text needs no memory");
         self.take_ready(exchange)
     }
 }

@@ -8,4 +8,4 @@ mod receive;
 
 pub use inspected::{Inspected, Piece};
 pub use inspector::{Inspector, Reply};
-pub use receive::{BufferedReply, read_whole, send};
+pub use receive::{BufferedReply, Gather, read_into, send};

@@ -2,9 +2,10 @@
 
 use http::{HeaderMap, StatusCode, header};
 
-use crate::capacity::Charge;
+use crate::capacity::Part;
+use crate::check::framing::declared_length;
 use crate::config::Config;
-use crate::http::AgentResponse;
+use crate::http::{AgentResponse, Pace};
 use crate::observe::{AgentFault, Interruption};
 use crate::pipeline::exchange::Exchange;
 use crate::pipeline::ownership::OpenSend;
@@ -17,7 +18,6 @@ pub struct BufferedReply {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
-    pub charge: Charge,
 }
 
 impl BufferedReply {
@@ -64,27 +64,67 @@ pub fn headers_for_caller(response: &AgentResponse, call: &Call, config: &Config
     headers
 }
 
+/// Takes a reply's body as it comes.
+pub trait Gather {
+    fn push(&mut self, chunk: &[u8]) -> Result<(), AgentFault>;
+    /// The memory that it needs to take `more` bytes.
+    fn bytes_with(&self, more: usize) -> usize;
+    fn into_body(self) -> Vec<u8>;
+}
+
+struct Whole {
+    body: Vec<u8>,
+    expected: usize,
+    max_bytes: usize,
+}
+
+impl Gather for Whole {
+    fn push(&mut self, chunk: &[u8]) -> Result<(), AgentFault> {
+        if self.body.len() + chunk.len() > self.max_bytes {
+            return Err(AgentFault::TooLarge);
+        }
+        self.body.reserve_exact(self.expected.saturating_sub(self.body.len()));
+        self.body.extend_from_slice(chunk);
+        Ok(())
+    }
+
+    /// With all its room taken at once, no reply holds a part and waits for the rest.
+    fn bytes_with(&self, more: usize) -> usize {
+        self.expected.max(self.body.len() + more)
+    }
+
+    fn into_body(self) -> Vec<u8> {
+        self.body
+    }
+}
+
 pub async fn read_whole(
     mut response: AgentResponse,
     call: &Call,
     exchange: &mut Exchange<'_>,
 ) -> Result<BufferedReply, Interruption> {
-    let (guard, limits) = (exchange.guard, exchange.policy.limits());
-    let headers = headers_for_caller(&response, call, &exchange.policy.config);
-    let mut reply = BufferedReply {
-        status: response.head().status,
-        headers,
-        body: Vec::new(),
-        charge: guard.budget.charge(limits),
-    };
+    let max_bytes = exchange.policy.limits().reply_bytes.get() as usize;
+    let expected = if response.is_done() { 0 } else { declared_length(&response.head().headers).unwrap_or(0) };
+    if expected > max_bytes as u64 {
+        return Err(AgentFault::TooLarge.into());
+    }
+    read_into(Whole { body: Vec::new(), expected: expected as usize, max_bytes }, response, call, exchange).await
+}
+
+pub async fn read_into(
+    mut body: impl Gather,
+    mut response: AgentResponse,
+    call: &Call,
+    exchange: &mut Exchange<'_>,
+) -> Result<BufferedReply, Interruption> {
+    let (status, headers) = (response.head().status, headers_for_caller(&response, call, &exchange.policy.config));
+    let mut pace = Pace::default();
     while !response.is_done() {
         let Some(chunk) = exchange.await_agent(response.next_chunk()).await? else { break };
-        if reply.body.len() + chunk.len() > limits.reply_bytes.get() as usize {
-            return Err(AgentFault::TooLarge.into());
-        }
-        reply.charge.set(reply.body.len() + chunk.len())?;
-        reply.body.extend_from_slice(chunk);
+        exchange.hold(Part::Reply, body.bytes_with(chunk.len())).await?;
+        body.push(chunk)?;
+        pace.after(chunk.len()).await;
     }
-    guard.agent.recycle(response).await;
-    Ok(reply)
+    exchange.guard.agent.recycle(response).await;
+    Ok(BufferedReply { status, headers, body: body.into_body() })
 }

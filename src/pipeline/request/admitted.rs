@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Request, Uri, header};
 
 use crate::a2a::call::References;
+use crate::a2a::route::Route;
 use crate::a2a::{Dialect, Operation};
 use crate::check::{Caller, Head, MediaType, replace_credentials};
 use crate::config::Config;
@@ -21,6 +22,7 @@ pub struct Call {
     /// Only a public route can do without one.
     pub caller: Option<Caller>,
     pub head: Head,
+    pub route: Route,
     pub(super) media_type: MediaType,
     /// The guard's URL, as this caller knows it.
     pub(super) base_url: String,

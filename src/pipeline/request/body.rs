@@ -9,12 +9,14 @@ use super::head::Request;
 use super::route::Routed;
 use crate::a2a::Operation;
 use crate::a2a::request::{Body, Parsed as ParsedBody};
+use crate::capacity::Part;
 use crate::check::injection::{self, Screened as Finding};
 use crate::check::{address, framing, webhook};
 use crate::observe::Stop;
 use crate::pipeline::allowance::{self, SMALL_BODY};
 use crate::pipeline::exchange::Exchange;
-use crate::pipeline::ownership;
+use crate::pipeline::ownership::{self, Reach};
+use crate::pipeline::rights::Rights;
 use crate::refusal::{Reason, Refusal};
 use crate::rewrite::listing::Listing;
 
@@ -28,13 +30,12 @@ pub struct Parsed {
 
 pub struct Authorized {
     parsed: Parsed,
-    /// The call names a context that nobody has yet.
-    opens_context: bool,
+    reach: Reach,
 }
 
 pub struct Screened(Authorized);
 
-async fn read_body(request: &Request, exchange: &mut Exchange<'_>) -> Result<Bytes, Stop> {
+pub async fn read_body(Routed(request): &Routed, exchange: &mut Exchange<'_>) -> Result<Bytes, Stop> {
     let max_bytes = exchange.policy.limits().body_bytes.get() as usize;
     // `limit` has judged a body whose length is given.
     let spent = match exchange.debtor.clone() {
@@ -50,12 +51,11 @@ async fn read_body(request: &Request, exchange: &mut Exchange<'_>) -> Result<Byt
     })
 }
 
-pub async fn parse(Routed(request): Routed, exchange: &mut Exchange<'_>) -> Result<Parsed, Stop> {
-    let body = read_body(&request, exchange).await?;
+pub async fn parse(Routed(request): Routed, body: Bytes, exchange: &mut Exchange<'_>) -> Result<Parsed, Refusal> {
     let is_large = body.len() > SMALL_BODY;
     // Counted only now, so that bodies that trickle in cannot take all of an identity's open calls.
     if let Some(caller) = request.paying_caller() {
-        exchange.open_call(caller.account().into())?;
+        exchange.open_call(caller.account())?;
     }
     let config = &exchange.policy.config;
     let Request { head, route, media_type, caller, .. } = *request;
@@ -69,7 +69,7 @@ pub async fn parse(Routed(request): Routed, exchange: &mut Exchange<'_>) -> Resu
     {
         // A large body that was read for nothing still counts as a read.
         exchange.debtor = is_large.then_some(debtor);
-        return Err(refusal.into());
+        return Err(refusal);
     }
 
     let is_filtered = operation == Operation::ListTasks
@@ -77,7 +77,7 @@ pub async fn parse(Routed(request): Routed, exchange: &mut Exchange<'_>) -> Resu
         && caller.as_ref().is_some_and(|caller| !caller.permissions.sees_all_tasks);
     let listing = is_filtered.then(|| Listing::of(&head.target, &body, dialect).map(Box::new)).transpose()?;
     let base_url = address::base_url(&head.headers, exchange.remote, &config.settings);
-    let call = Call { operation, dialect, references, caller, head, media_type, base_url };
+    let call = Call { operation, dialect, references, caller, head, route, media_type, base_url };
     Ok(Parsed { call, body, listing })
 }
 
@@ -86,9 +86,9 @@ pub async fn authorize(parsed: Parsed, exchange: &mut Exchange<'_>) -> Result<Au
     if call.caller.as_ref().is_some_and(|caller| !caller.permissions.allows(call.operation)) {
         return Err(Reason::OperationNotAllowed.into());
     }
-    let opens_context = ownership::check(&*exchange.guard.store, call, config).await?;
+    let reach = ownership::check(&*exchange.guard.store, call, config).await?;
     call.references.webhooks.iter().try_for_each(|url| webhook::check(url, config))?;
-    Ok(Authorized { parsed, opens_context })
+    Ok(Authorized { parsed, reach })
 }
 
 pub async fn screen(mut call: Authorized, exchange: &mut Exchange<'_>) -> Result<Screened, Refusal> {
@@ -103,6 +103,8 @@ pub async fn screen(mut call: Authorized, exchange: &mut Exchange<'_>) -> Result
             call.parsed.body = body;
         }
     }
+    // The parse tree is paid for only during this turn.
+    call.parsed.body.forget_structure();
     Ok(Screened(call))
 }
 
@@ -110,10 +112,10 @@ pub async fn screen(mut call: Authorized, exchange: &mut Exchange<'_>) -> Result
 pub async fn admit(Screened(authorized): Screened, exchange: &mut Exchange<'_>) -> Result<Admitted, Refusal> {
     let (store, config) = (&*exchange.guard.store, &exchange.policy.config);
     let Parsed { call, body, listing } = authorized.parsed;
-    if authorized.opens_context || (call.operation.sends_message() && call.references.task.is_none()) {
+    if authorized.reach.opens_context || (call.operation.sends_message() && call.references.task.is_none()) {
         ownership::check_room(store, &call, config).await?;
     }
-    if authorized.opens_context {
+    if authorized.reach.opens_context {
         ownership::claim_context(store, &call).await?;
     }
     if call.operation.sends_message() {
@@ -121,5 +123,10 @@ pub async fn admit(Screened(authorized): Screened, exchange: &mut Exchange<'_>) 
         exchange.judge(turn)?;
     }
     exchange.hold_connection()?;
-    Ok(Admitted::new(Arc::new(call), body.into_bytes(), listing))
+    let (call, body) = (Arc::new(call), body.into_bytes());
+    // A list keeps its filters, and sends a copy of them for each page.
+    let bytes = listing.as_ref().map_or(body.len(), |listing| 2 * listing.bytes());
+    exchange.memory.keep(Part::Body, bytes)?;
+    exchange.rights = Rights::of(&call, authorized.reach.reaches_others, config);
+    Ok(Admitted::new(call, if listing.is_some() { Bytes::new() } else { body }, listing))
 }

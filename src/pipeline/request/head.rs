@@ -146,6 +146,7 @@ pub async fn limit(Identified(request): Identified, exchange: &mut Exchange<'_>)
     let (guard, limits) = (exchange.guard, exchange.policy.limits());
     let length = framing::declared_length(&request.head.headers);
     if let Some(caller) = request.paying_caller() {
+        exchange.memory.assign(caller.account());
         exchange.judge(guard.open_calls.check_room(&caller.account(), limits.open_calls.get()))?;
         if length.is_some_and(|length| length > SMALL_BODY as u64) {
             allowance::check_any_left(caller, exchange).await?;

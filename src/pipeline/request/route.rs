@@ -56,7 +56,7 @@ async fn is_endpoint(
         return if guard.cards.name(mount) { Ok(true) } else { Err(refusal.into()) };
     }
     // The search counts as open, so that calls that have not paid yet cannot start any number of them.
-    let (_searching, room) = guard.open_calls.open(caller.account().into(), config.settings.limits.open_calls.get());
+    let (_searching, room) = guard.open_calls.open(caller.account(), config.settings.limits.open_calls.get());
     exchange.judge(room)?;
     let names_version = request.head.headers.contains_key(headers::A2A_VERSION);
     let search = Search { guard, config, permissions: &caller.permissions, names_version };

@@ -116,6 +116,11 @@ impl StreamMasker {
             + self.texts.held_bytes()
     }
 
+    /// The size of the events that wait for a verdict.
+    pub fn held_event_bytes(&self) -> usize {
+        self.held_block_bytes
+    }
+
     /// How long after the last event `wait_is_over` is due, if that could release something.
     pub fn patience(&self) -> Option<Duration> {
         self.is_waiting().then_some(WAIT)

@@ -4,6 +4,7 @@ mod agents;
 mod callers;
 mod life;
 mod logs;
+mod shares;
 mod store;
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};

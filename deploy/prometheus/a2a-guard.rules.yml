@@ -20,27 +20,54 @@ groups:
             Run `a2a-guard doctor --config /etc/a2a-guard/config.toml`.
             With the seal, run `systemctl reload-or-restart a2a-guard-seal`.
 
+      # Calls that the guard answers by itself play no part, so they cannot hide an outage.
       - alert: A2AGuardAgentDown
         expr: |
-          (
+          a2a_guard_agent_up == 0
+          or (
             sum without (kind) (increase(a2a_guard_upstream_errors_total{kind=~"connect|tls|timeout"}[3m])) > 0
             or sum without (reason) (increase(a2a_guard_refusals_total{reason="proxy_loop"}[3m])) > 0
           )
           unless
-          sum without (operation, peer, status) (increase(a2a_guard_requests_total{status="2xx"}[3m])) > 0
+          sum without (operation, result) (increase(a2a_guard_agent_calls_total{result="ok"}[3m])) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Calls do not reach the agent, and none succeeds.
-          description: Start the agent, or correct `upstream` or the seal's user.
+          summary: The agent is dead or frozen, or calls do not reach it.
+          description: Start or restart the agent, or correct `upstream` or the seal's user.
+
+      # Each operation is judged alone, and callers' own mistakes count for neither side.
+      - alert: A2AGuardAgentFailing
+        expr: |
+          (
+            sum without (kind) (increase(a2a_guard_agent_errors_total{kind="server", operation=~".+_message|get_task"}[5m]))
+            + sum without (result) (increase(a2a_guard_agent_calls_total{result="failed"}[5m]))
+          )
+          > sum without (result) (increase(a2a_guard_agent_calls_total{result="ok"}[5m])) + 1.5
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The agent fails most {{ $labels.operation }} calls."
+          description: Read the agent's log. `a2a-guard audit show --config /etc/a2a-guard/config.toml` gives its error codes.
+
+      - alert: A2AGuardTasksFailing
+        expr: |
+          increase(a2a_guard_tasks_failed_total[10m]) > 2.5
+          and
+          2 * increase(a2a_guard_tasks_failed_total[10m])
+          > sum without (operation, result) (increase(a2a_guard_agent_calls_total{result="ok", operation=~".+_message"}[10m]))
+        labels: {severity: warning}
+        annotations:
+          summary: Most messages end in a failed task.
+          description: Read the agent's log. Its model or one of its tools may be failing.
 
       - alert: A2AGuardStoreUnavailable
         expr: a2a_guard_store_up == 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: The store does not answer, so calls that need it are refused.
-          description: Check the store's server, or the disk of the state directory.
+          summary: The store is down, locked or full, so calls that need it are refused.
+          description: The guard's log gives the cause.
 
       - alert: A2AGuardAuditRecordsLost
         expr: increase(a2a_guard_audit_records_lost_total[15m]) > 0

@@ -24,6 +24,9 @@ const KINDS: [(Kind, &str, &str); 4] = [
     (Kind::ArtifactUpdate, "artifactUpdate", "artifact-update"),
 ];
 
+const STATES: [&str; 8] =
+    ["working", "submitted", "completed", "failed", "canceled", "rejected", "input_required", "auth_required"];
+
 /// The task and context that a reply is about.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ids {
@@ -131,6 +134,15 @@ impl<'d> Payload<'d> {
                 history.chain(status()).chain(items("artifacts").map(artifact)).collect()
             }
         }
+    }
+
+    /// The task's state, in one spelling for every dialect.
+    pub fn state(self) -> Option<&'static str> {
+        let state = self.object.field("status")?.text_field("state")?;
+        let state = state.strip_prefix("TASK_STATE_").unwrap_or(&state);
+        let plain = |byte: u8| if byte == b'-' { b'_' } else { byte.to_ascii_lowercase() };
+        let is_it = |name: &&str| state.bytes().map(plain).eq(name.bytes());
+        Some(if is_it(&"cancelled") { "canceled" } else { STATES.into_iter().find(is_it).unwrap_or("unknown") })
     }
 
     fn has_state(self, names: &[&str]) -> bool {

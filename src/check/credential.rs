@@ -30,6 +30,13 @@ fn token<'h>(headers: &'h HeaderMap, config: &Config) -> Option<&'h [u8]> {
     Some(headers.get(&header.name)?.as_bytes().trim_ascii()).filter(|token| !token.is_empty())
 }
 
+/// Names the token that a request offers, right or wrong.
+pub fn short_digest(headers: &HeaderMap, config: &Config) -> Option<String> {
+    let name = config.settings.auth.token_header.as_ref().map_or(&header::AUTHORIZATION, |header| &header.name);
+    let is_read = config.credentials.token_mode && headers.get_all(name).iter().count() == 1;
+    if is_read { token(headers, config).map(|token| TokenDigest::of(token).to_short_hex()) } else { None }
+}
+
 /// Takes the caller's credentials out of the headers that the agent is `sent`, and puts in those that it should get.
 pub fn replace_credentials(
     sent: &mut HeaderMap,

@@ -25,7 +25,7 @@ pub mod webhook;
 pub use address::{Remote, group};
 pub use allowance::Allowance;
 pub use certificate::Presented;
-pub use credential::{Credential, Throttle, bearer_token, replace_credentials};
+pub use credential::{Credential, Throttle, bearer_token, replace_credentials, short_digest};
 pub use findings::Findings;
 pub use head::Head;
 pub use identity::Caller;

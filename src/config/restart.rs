@@ -15,6 +15,7 @@ pub fn keep_running_values(new: &mut Settings, running: &Settings) -> Vec<&'stat
     }
     keep!(listen, upstream, state_dir, workers, store, agent.ca_file, metrics.listen, log.format, log.level);
     keep!(ownership.expire_seconds, ownership.store_bytes, audit.file_bytes, audit.files, audit.head_log_seconds);
+    keep!(audit.stdout);
     // Callers' tokens would go on in plain text, unnoticed.
     if new.tls.is_none() && running.tls.is_some() {
         new.tls.clone_from(&running.tls);

@@ -195,6 +195,8 @@ table!(Audit {
     /// The current file included.
     files: NonZeroU32 = count(8),
     head_log_seconds: NonZeroU32 = count(300),
+    /// Copies each record to standard output.
+    stdout: bool = false,
 });
 
 table!(Bypass { check_seconds: NonZeroU32 = count(30) });

@@ -28,6 +28,11 @@ impl TokenDigest {
     pub fn to_hex(self) -> String {
         hex::encode(self.0)
     }
+
+    /// Enough to tell tokens apart in a log.
+    pub fn to_short_hex(self) -> String {
+        hex::encode(&self.0[..4])
+    }
 }
 
 impl PartialEq for TokenDigest {

@@ -1,5 +1,6 @@
 //! The Prometheus series. Names and labels are stable, and no label takes a caller's text.
 
+use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::process_collector::ProcessCollector;
 use prometheus::{
@@ -7,7 +8,9 @@ use prometheus::{
     TextEncoder,
 };
 
+use super::answer::{ErrorKind, FailedTasks};
 use super::verdict::AgentFault;
+use crate::a2a::Operation;
 use crate::check::Policy;
 use crate::refusal::Reason;
 
@@ -22,6 +25,10 @@ pub struct Metrics {
     pub(super) duration: HistogramVec,
     pub(super) overhead: Histogram,
     pub(super) upstream_errors: IntCounterVec,
+    pub(super) agent_calls: IntCounterVec,
+    pub(super) agent_errors: IntCounterVec,
+    pub(super) tasks_failed: IntCounter,
+    pub(super) failed_tasks: Mutex<FailedTasks>,
     pub(super) redactions: IntCounterVec,
     pub(super) screening_matches: IntCounterVec,
     pub(super) audit_records_lost: IntCounter,
@@ -30,6 +37,7 @@ pub struct Metrics {
     pub buffered_bytes: IntGauge,
     pub bypass_open: IntGauge,
     pub reload_failed: IntGauge,
+    pub agent_up: IntGauge,
     pub store_up: IntGauge,
     pub jwks_fetch_failures: IntCounter,
     restart_needed: IntGauge,
@@ -78,6 +86,15 @@ impl Metrics {
             duration: register(&registry, HistogramVec::new(duration, &["operation"]))?,
             overhead: register(&registry, Histogram::with_opts(overhead))?,
             upstream_errors: counters("upstream_errors_total", "Calls that the agent failed.", &["kind"])?,
+            agent_calls: counters("agent_calls_total", "Calls that were for the agent.", &["operation", "result"])?,
+            agent_errors: counters(
+                "agent_errors_total",
+                "Calls that the agent answered with an error.",
+                &["operation", "kind"],
+            )?,
+            tasks_failed: counter("tasks_failed_total", "Tasks that were seen to end in the failed state.")?,
+            failed_tasks: Mutex::default(),
+            agent_up: gauge("agent_up", "1 if the agent takes connections and answers.")?,
             redactions: counters("redactions_total", "Secrets masked in replies.", &["rule"])?,
             screening_matches: counters("screening_matches_total", "Calls that a screening rule matched.", &["rule"])?,
             audit_records_lost: counter("audit_records_lost_total", "Audit records that could not be written.")?,
@@ -114,6 +131,14 @@ impl Metrics {
         }
         for fault in AgentFault::ALL {
             metrics.upstream_errors.with_label_values(&[fault.label()]);
+        }
+        for operation in Operation::ALL.map(Operation::label) {
+            for result in ["ok", "error", "failed"] {
+                metrics.agent_calls.with_label_values(&[operation, result]);
+            }
+            for kind in ErrorKind::ALL {
+                metrics.agent_errors.with_label_values(&[operation, kind.label()]);
+            }
         }
         Ok(metrics)
     }

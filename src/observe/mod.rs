@@ -1,7 +1,9 @@
 //! One `Outcome` for each request, told to the metrics, the audit log and the operator's log.
 
+mod answer;
 pub mod audit;
 mod bucket;
+mod holders;
 mod journal;
 pub mod log;
 mod metrics;
@@ -19,6 +21,7 @@ pub struct Observer {
     pub metrics: Metrics,
     pub audit: audit::AuditLog,
     pub log: log::RequestLog,
+    pub holders: holders::Holders,
 }
 
 impl Observer {
@@ -26,6 +29,6 @@ impl Observer {
         let metrics = Metrics::new().map_err(|error| format!("cannot set up the metrics: {error}"))?;
         metrics.describe(policy);
         let audit = audit::AuditLog::open(&policy.config, metrics.audit_records_lost.clone())?;
-        Ok(Self { metrics, audit, log: log::RequestLog::default() })
+        Ok(Self { metrics, audit, log: log::RequestLog::default(), holders: holders::Holders::open(&policy.config) })
     }
 }

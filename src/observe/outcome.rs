@@ -4,16 +4,22 @@ use std::fmt;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use http::HeaderValue;
+use http::{HeaderValue, Method, StatusCode};
 use jiff::Timestamp;
+use memchr::memmem;
 use serde::{Serialize, Serializer};
 
 use super::Observer;
-use super::audit::Record;
+use super::answer::ErrorKind;
+use super::audit::{Details, Record, clipped};
 use super::verdict::{self, Served, Stop};
-use crate::a2a::Operation;
+use crate::a2a::call::References;
+use crate::a2a::json::Value;
+use crate::a2a::reply::{self, Kind, Payload};
+use crate::a2a::{Binding, Operation};
 use crate::check::Findings;
-use crate::rewrite::redact::Tally;
+use crate::refusal::{Reason, Refusal};
+use crate::rewrite::redact::{Redactor, Tally};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RequestId([u8; 32]);
@@ -49,6 +55,7 @@ impl Serialize for RequestId {
 pub struct Outcome<'o> {
     /// `None` once recorded.
     observer: Option<&'o Observer>,
+    redactor: &'o Redactor,
     started: Instant,
     /// For the caller and for the agent.
     waited: Duration,
@@ -57,12 +64,18 @@ pub struct Outcome<'o> {
     pub redactions: Tally,
     pub status: Option<u16>,
     pub reached_agent: bool,
+    pub details: Details,
+    /// The first task that a message only refers to.
+    referenced_task: Option<String>,
+    has_answer: bool,
+    agent_error: Option<ErrorKind>,
 }
 
 impl<'o> Outcome<'o> {
-    pub fn new(observer: &'o Observer, address: IpAddr) -> Self {
+    pub fn new(observer: &'o Observer, redactor: &'o Redactor, address: IpAddr) -> Self {
         Self {
             observer: Some(observer),
+            redactor,
             started: Instant::now(),
             waited: Duration::ZERO,
             id: RequestId::random(),
@@ -70,6 +83,64 @@ impl<'o> Outcome<'o> {
             redactions: Tally::default(),
             status: None,
             reached_agent: false,
+            details: Details::default(),
+            referenced_task: None,
+            has_answer: false,
+            agent_error: None,
+        }
+    }
+
+    pub fn note_request(&mut self, method: &Method, path: &str) {
+        let usual = ["POST", "GET"].into_iter().find(|name| method == *name);
+        self.details.method = Some(usual.map_or_else(|| clipped(method.as_str()).into(), Into::into));
+        self.details.path = Some(clipped(path));
+    }
+
+    pub fn note_references(&mut self, references: &References) {
+        self.details.task = references.task.as_deref().map(clipped);
+        self.details.context = references.context.as_deref().map(clipped);
+        self.referenced_task = references.other_tasks.first().map(|task| clipped(task));
+    }
+
+    pub fn note_status(&mut self, status: StatusCode) {
+        self.has_answer = true;
+        self.agent_error = ErrorKind::of_status(status.as_u16());
+    }
+
+    /// For a whole reply, or each event of a stream.
+    pub fn note_reply(&mut self, root: Value<'_>) {
+        // The other replies are not A2A's, so their members can mean anything.
+        if matches!(self.findings.envelope.operation, Some(Operation::Card | Operation::Health | Operation::Index)) {
+            return;
+        }
+        if let Some(error) = root.get("error").filter(|error| !error.is_null()) {
+            let code = error.get("code").and_then(|code| code.raw().parse().ok());
+            if code.is_some() || self.agent_error.is_none() {
+                self.agent_error = Some(ErrorKind::of_code(code));
+            }
+            if self.findings.envelope.dialect.binding == Binding::JsonRpc {
+                self.details.agent_error = code;
+            }
+            return;
+        }
+        let (payload, details) = (Payload::of(root), &mut self.details);
+        let task_field = if payload.kind == Kind::Task { "id" } else { "taskId" };
+        for (known, field) in [(&mut details.task, task_field), (&mut details.context, "contextId")] {
+            if known.is_none() {
+                *known = payload.object.text_field(field).filter(|id| !id.is_empty()).map(|id| clipped(&id));
+            }
+        }
+        if let Some(state) = payload.state() {
+            details.task_state = Some(state.into());
+        }
+    }
+
+    /// For a reply that no check has to parse. Most events of a stream have nothing to note.
+    pub fn note_unread_reply(&mut self, json: &[u8]) {
+        let may_tell = self.details.context.is_none()
+            || [br#""error""#, br#""state""#].iter().any(|key| memmem::find(json, *key).is_some());
+        if may_tell && let Ok(Some(document)) = reply::parse(json) {
+            self.note_reply(document.root());
         }
     }
 
@@ -79,20 +150,65 @@ impl<'o> Outcome<'o> {
     }
 
     /// A refusal that is folded into a counted record takes that record's id.
-    pub fn record(&mut self, result: Result<Served, Stop>) {
+    pub fn record(&mut self, mut result: Result<Served, Stop>) {
         let Some(observer) = self.observer.take() else { return };
         let elapsed = self.started.elapsed();
         self.count(observer, result.as_ref().err(), elapsed);
+        self.count_answer(observer, result.as_ref().err());
+        let mut topic = None;
+        if let Err(Stop::Refused(refusal) | Stop::Withheld(refusal)) = &mut result {
+            // A flood of wrong tokens must not hide this line.
+            topic = self.name_former_holder(observer, refusal).then_some("revoked");
+            self.details.cause.clone_from(&refusal.subject);
+            self.details.task = self.details.task.take().or(self.referenced_task.take());
+        }
         self.id = observer.audit.append(self.audit_record(&result, elapsed));
         for refusal in std::mem::take(&mut self.findings.observed) {
-            self.log(observer, "observed", refusal.reason.label(), refusal.subject, "remove it from observe to refuse");
+            let (reason, fix) = (refusal.reason.label(), "remove it from observe to refuse");
+            self.log(observer, reason, "observed", reason, refusal.subject, fix);
         }
         match result {
             Err(Stop::Refused(refusal) | Stop::Withheld(refusal)) => {
-                self.log(observer, "refused", refusal.reason.label(), refusal.subject, refusal.fix)
+                let reason = refusal.reason.label();
+                self.log(observer, topic.unwrap_or(reason), "refused", reason, refusal.subject, refusal.fix)
             }
-            Err(Stop::AgentFailed(fault)) => self.log(observer, "the agent failed", fault.label(), None, fault.fix()),
+            Err(Stop::AgentFailed(fault)) => {
+                self.log(observer, fault.label(), "the agent failed", fault.label(), None, fault.fix())
+            }
             _ => {}
+        }
+    }
+
+    /// Says whether the refusal is of a token that the settings once had.
+    fn name_former_holder(&self, observer: &Observer, refusal: &mut Refusal) -> bool {
+        if refusal.reason != Reason::TokenInvalid {
+            return false;
+        }
+        let Some(holder) = self.details.credential.as_ref().and_then(|credential| observer.holders.of(credential))
+        else {
+            return false;
+        };
+        refusal.subject = Some(format!("this token of {holder} has been revoked or replaced"));
+        refusal.fix = "none, if that is meant; otherwise the caller needs the new token from `peer rotate`";
+        true
+    }
+
+    fn count_answer(&self, observer: &Observer, stop: Option<&Stop>) {
+        let (metrics, operation) = (&observer.metrics, self.operation().unwrap_or("unknown"));
+        let result = match self.agent_error {
+            Some(kind) => {
+                metrics.agent_errors.with_label_values(&[operation, kind.label()]).inc();
+                "error"
+            }
+            None if stop.and_then(Stop::agent_fault).is_some() => "failed",
+            None if self.has_answer => "ok",
+            None => return,
+        };
+        metrics.agent_calls.with_label_values(&[operation, result]).inc();
+        if self.details.task_state.as_deref() == Some("failed")
+            && self.details.task.as_ref().is_none_or(|task| metrics.failed_tasks.lock().is_new(task))
+        {
+            metrics.tasks_failed.inc();
         }
     }
 
@@ -126,7 +242,9 @@ impl<'o> Outcome<'o> {
         }
     }
 
-    fn audit_record(&self, result: &Result<Served, Stop>, elapsed: Duration) -> Record {
+    fn audit_record(&mut self, result: &Result<Served, Stop>, elapsed: Duration) -> Record {
+        let mut details = std::mem::take(&mut self.details);
+        details.mask(self.redactor);
         let findings = &self.findings;
         let stop = result.as_ref().err();
         Record {
@@ -145,12 +263,14 @@ impl<'o> Outcome<'o> {
             observed: findings.observed.iter().map(|refusal| refusal.reason.label()).collect(),
             rule: findings.rule.clone(),
             redactions: self.redactions.iter().map(|(rule, count)| (rule.clone(), count)).collect(),
+            details,
         }
     }
 
     fn log(
         &self,
         observer: &Observer,
+        topic: &'static str,
         message: &'static str,
         reason: &'static str,
         subject: Option<String>,
@@ -158,7 +278,7 @@ impl<'o> Outcome<'o> {
     ) {
         let (id, address, operation) = (self.id, self.findings.address, self.operation());
         let peer = self.findings.caller.as_ref().map(|caller| caller.identity.clone());
-        observer.log.say(reason, move |skipped| {
+        observer.log.say(topic, move |skipped| {
             let (peer, subject) = (peer.as_deref(), subject.as_deref());
             tracing::warn!(reason, subject, peer, %address, operation, fix, request_id = %id, skipped, "{message}");
         });

@@ -65,7 +65,7 @@ impl<'x> Exchange<'x> {
         slot: &'x mut Slot,
         memory: &'x Charge,
     ) -> Self {
-        let outcome = Outcome::new(&guard.observer, remote.address);
+        let outcome = Outcome::new(&guard.observer, &policy.redactor, remote.address);
         Self {
             guard,
             policy,

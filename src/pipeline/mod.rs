@@ -9,6 +9,7 @@ mod cards;
 mod exchange;
 mod guard;
 mod jwks;
+pub mod liveness;
 mod ownership;
 mod reply;
 mod request;

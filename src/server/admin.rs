@@ -13,6 +13,7 @@ use crate::check::browser::check_cross_site;
 use crate::check::{Head, bearer_token, host};
 use crate::config::{TokenDigest, is_loopback_host};
 use crate::pipeline::Guard;
+use crate::pipeline::liveness::{self, Liveness};
 
 pub struct AdminPages(pub Arc<Guard>);
 
@@ -67,10 +68,12 @@ impl AdminPages {
             Some("the store does not answer, or takes no writes")
         } else if !guard.current_policy().jwt.has_all_keys() {
             Some("the identity provider's keys have not been fetched")
-        } else if !guard.agent.is_reachable().await {
-            Some("the agent is not reachable")
         } else {
-            None
+            match liveness::probe(guard).await {
+                Liveness::Answers => None,
+                Liveness::Unreachable => Some("the agent is not reachable"),
+                Liveness::Silent => Some("the agent takes connections, and does not answer"),
+            }
         }
     }
 }

@@ -52,6 +52,6 @@ pub async fn accept(
         refusal = slot.evicted() => refusal,
         () = sleep_until(deadline) => Reason::RequestTimeout.into(),
     };
-    Outcome::new(&guard.observer, remote.address).record(Err(refusal.into()));
+    Outcome::new(&guard.observer, &guard.current_policy().redactor, remote.address).record(Err(refusal.into()));
     None
 }

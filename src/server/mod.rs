@@ -27,7 +27,7 @@ use tokio::time::{sleep, timeout};
 use crate::check::Policy;
 use crate::config::{Config, Sources};
 use crate::observe::Observer;
-use crate::pipeline::Guard;
+use crate::pipeline::{Guard, liveness};
 use crate::store::{self, Unavailable};
 
 /// Time for the calls that the grace period cut off to be told so.
@@ -100,6 +100,7 @@ impl Server {
         tokio::spawn(pages::serve(metrics_listener, admin::AdminPages(guard.clone())));
         tokio::spawn(bypass::watch(guard.clone()));
         tokio::spawn(release_idle_resources(guard.clone()));
+        tokio::spawn(liveness::watch(guard.clone()));
         tokio::spawn(store_watch::outages(guard.clone()));
         tokio::spawn(store_watch::eviction(guard.clone()));
         tokio::spawn(keep_keys_fresh(guard.clone()));

@@ -37,7 +37,7 @@ pub async fn on_signal(mut hangups: Signal, sources: Sources, guard: Arc<Guard>)
     }
 }
 
-fn apply(loaded: Result<Policy, String>, guard: &Guard) {
+fn apply(loaded: Result<Policy, String>, guard: &Arc<Guard>) {
     let (running, metrics) = (guard.current_policy(), &guard.observer.metrics);
     metrics.reload_failed.set(loaded.is_err().into());
     let policy = match loaded {
@@ -50,4 +50,6 @@ fn apply(loaded: Result<Policy, String>, guard: &Guard) {
     guard.policy.send_replace(policy.clone());
     policy.warnings(jiff::Timestamp::now()).iter().for_each(|warning| tracing::warn!("{warning}"));
     tracing::info!(mode = policy.config.mode(), "reloaded");
+    let guard = guard.clone();
+    tokio::task::spawn_blocking(move || guard.observer.holders.learn(&policy.config));
 }

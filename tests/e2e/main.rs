@@ -4,7 +4,9 @@ mod harness;
 
 mod abandoned_sends;
 mod abuse;
+mod agent_health;
 mod audit_commands;
+mod audit_details;
 mod calls;
 mod card;
 mod card_paths;

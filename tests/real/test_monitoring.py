@@ -121,6 +121,10 @@ def test_real_events_fire_the_alert_for_that_guard_alone(alert, prometheus):
     assert len(prometheus.wait_for_data(firing)) == 1
 
 
+def test_a_dead_agent_raises_the_alert_for_each_guard_before_it(prometheus):
+    prometheus.wait_for_data('count(ALERTS{alertname="A2AGuardAgentDown"}) == 2')
+
+
 @pytest.mark.parametrize("selector", sorted(set(re.findall(r"a2a_guard_\w+(?:{.*?})?", RULES))))
 def test_the_guard_exports_what_a_rule_reads(selector, prometheus):
     assert prometheus.query(selector)

@@ -38,14 +38,18 @@ tests:
         eval_time: 2m
         exp_samples: [{labels: '{instance="open"}', value: 1}]
 
-  - name: an agent that fails every call, but not a busy one that fails some
+  - name: an agent that is dead or frozen, but not one that restarts or a busy one that fails some calls
     interval: 1m
     input_series:
       - {series: 'a2a_guard_upstream_errors_total{instance="down", kind="connect"}', values: 0+5x10}
-      - {series: 'a2a_guard_requests_total{instance="down", status="2xx"}', values: 7x10}
+      - {series: 'a2a_guard_agent_calls_total{instance="down", operation="get_task", result="ok"}', values: 7x10}
+      # A peer polls an unknown id, and the guard answers it with a 200.
+      - {series: 'a2a_guard_requests_total{instance="down", operation="get_task", status="2xx"}', values: 0+60x10}
+      - {series: 'a2a_guard_agent_up{instance="frozen"}', values: 1 0x9}
+      - {series: 'a2a_guard_agent_up{instance="restarts"}', values: 1x4 0 1x4}
       - {series: 'a2a_guard_upstream_errors_total{instance="never-up", kind="timeout"}', values: 0+1x10}
       - {series: 'a2a_guard_upstream_errors_total{instance="busy", kind="connect"}', values: 0+1x10}
-      - {series: 'a2a_guard_requests_total{instance="busy", status="2xx"}', values: 0+90x10}
+      - {series: 'a2a_guard_agent_calls_total{instance="busy", operation="get_task", result="ok"}', values: 0+90x10}
       - {series: 'a2a_guard_upstream_errors_total{instance="idle", kind="connect"}', values: 0x10}
       - {series: 'a2a_guard_refusals_total{instance="loops", reason="proxy_loop"}', values: 0+1x10}
     promql_expr_test:
@@ -58,6 +62,50 @@ tests:
           - {labels: '{instance="down"}', value: 1}
           - {labels: '{instance="never-up"}', value: 1}
           - {labels: '{instance="loops"}', value: 1}
+          - {labels: '{instance="frozen"}', value: 1}
+
+  - name: an agent that fails most messages whatever else it serves, but not callers' mistakes or a few failures
+    interval: 1m
+    input_series:
+      - {series: 'a2a_guard_agent_errors_total{instance="errors", operation="send_message", kind="server"}', values: 0+2x10}
+      - {series: 'a2a_guard_agent_calls_total{instance="errors", operation="send_message", result="failed"}', values: 0x10}
+      - {series: 'a2a_guard_agent_calls_total{instance="errors", operation="send_message", result="ok"}', values: 0x10}
+      - {series: 'a2a_guard_agent_errors_total{instance="errors", operation="get_task", kind="server"}', values: 0x10}
+      - {series: 'a2a_guard_agent_calls_total{instance="errors", operation="get_task", result="failed"}', values: 0x10}
+      - {series: 'a2a_guard_agent_calls_total{instance="errors", operation="get_task", result="ok"}', values: 0+900x10}
+      - {series: 'a2a_guard_agent_errors_total{instance="broken", operation="stream_message", kind="server"}', values: 0x10}
+      - {series: 'a2a_guard_agent_calls_total{instance="broken", operation="stream_message", result="failed"}', values: 0+5x10}
+      - {series: 'a2a_guard_agent_calls_total{instance="broken", operation="stream_message", result="ok"}', values: 0+1x10}
+      - {series: 'a2a_guard_agent_errors_total{instance="mistakes", operation="get_task", kind="server"}', values: 0x10}
+      - {series: 'a2a_guard_agent_errors_total{instance="mistakes", operation="get_task", kind="request"}', values: 0+60x10}
+      - {series: 'a2a_guard_agent_calls_total{instance="mistakes", operation="get_task", result="failed"}', values: 0x10}
+      - {series: 'a2a_guard_agent_calls_total{instance="mistakes", operation="get_task", result="ok"}', values: 0x10}
+      - {series: 'a2a_guard_agent_errors_total{instance="some", operation="send_message", kind="server"}', values: 0+4x10}
+      - {series: 'a2a_guard_agent_calls_total{instance="some", operation="send_message", result="failed"}', values: 0x10}
+      - {series: 'a2a_guard_agent_calls_total{instance="some", operation="send_message", result="ok"}', values: 0+6x10}
+      - {series: 'a2a_guard_agent_errors_total{instance="once", operation="send_message", kind="server"}', values: 0 1x9}
+      - {series: 'a2a_guard_agent_calls_total{instance="once", operation="send_message", result="failed"}', values: 0x10}
+      - {series: 'a2a_guard_agent_calls_total{instance="once", operation="send_message", result="ok"}', values: 0x10}
+    promql_expr_test:
+      - expr: count by (instance, operation) (ALERTS{alertname="A2AGuardAgentFailing", alertstate="firing"})
+        eval_time: 4m
+        exp_samples:
+          - {labels: '{instance="errors", operation="send_message"}', value: 1}
+          - {labels: '{instance="broken", operation="stream_message"}', value: 1}
+
+  - name: tasks that mostly fail, but not some of many or a single one
+    interval: 1m
+    input_series:
+      - {series: 'a2a_guard_tasks_failed_total{instance="most"}', values: 0+3x10}
+      - {series: 'a2a_guard_agent_calls_total{instance="most", operation="send_message", result="ok"}', values: 0+4x10}
+      - {series: 'a2a_guard_tasks_failed_total{instance="some"}', values: 0+3x10}
+      - {series: 'a2a_guard_agent_calls_total{instance="some", operation="send_message", result="ok"}', values: 0+20x10}
+      - {series: 'a2a_guard_tasks_failed_total{instance="one"}', values: 0 1x9}
+      - {series: 'a2a_guard_agent_calls_total{instance="one", operation="send_message", result="ok"}', values: 0 1x9}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="A2AGuardTasksFailing", alertstate="firing"})
+        eval_time: 5m
+        exp_samples: [{labels: '{instance="most"}', value: 1}]
 
   - name: a store that stays away, but not one failure
     interval: 1m

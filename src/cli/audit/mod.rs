@@ -29,10 +29,13 @@ enum Action {
     /// Print records, oldest first
     Show {
         #[command(flatten)]
-        filter: show::Filter,
+        filter: Box<show::Filter>,
         /// Print each record as a line of JSON
         #[arg(long)]
         json: bool,
+        /// Go on to print new records as they are written
+        #[arg(long, short)]
+        follow: bool,
         #[command(flatten, next_help_heading = "Settings, as for run")]
         flags: Flags,
     },
@@ -52,7 +55,8 @@ pub fn audit(arguments: Arguments) -> Result<(), Failure> {
             Ok(intact) => print(&format!("{intact}\n")),
             Err(fault) => Err(Failure::Runtime(fault)),
         },
-        Action::Show { filter, json, .. } => match show::show(log, &filter, json) {
+        Action::Show { filter, json, follow, .. } => match show::show(log, &filter, json, follow.then_some(&state_dir))
+        {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => {
                 Err(Failure::Runtime(format!("cannot show all of the audit log: {error}")))
             }

@@ -1,13 +1,19 @@
 //! `a2a-guard audit show`. Nothing in the log reaches the terminal as anything but text.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::Path;
+use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
 use jiff::Timestamp;
 
-use super::times;
-use crate::observe::audit::{Snapshot, StoredRecord};
+use super::{note, times};
+use crate::a2a::Operation;
+use crate::observe::audit::{Position, Snapshot, StoredRecord, clipped};
 use crate::refusal::Reason;
+
+const VERDICTS: [&str; 7] = ["forwarded", "refused", "preflight", "agent_failed", "caller_left", "stopped", "lost"];
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Filter {
@@ -27,6 +33,23 @@ pub struct Filter {
     /// Only the record that a reply's A2A-Guard-Request-Id names
     #[arg(long, value_name = "ID")]
     request_id: Option<String>,
+    /// Only calls that asked for this task, or were answered with it
+    #[arg(long, value_name = "ID", allow_hyphen_values = true, value_parser = as_recorded)]
+    task: Option<String>,
+    /// Only calls in this context
+    #[arg(long, value_name = "ID", allow_hyphen_values = true, value_parser = as_recorded)]
+    context: Option<String>,
+    /// Only this operation, such as send_message
+    #[arg(long, hide_possible_values = true)]
+    #[arg(value_parser = PossibleValuesParser::new(Operation::ALL.map(Operation::label)))]
+    operation: Option<String>,
+    /// Only requests that ended so
+    #[arg(long, value_parser = VERDICTS)]
+    verdict: Option<String>,
+}
+
+fn as_recorded(id: &str) -> Result<String, std::convert::Infallible> {
+    Ok(clipped(id))
 }
 
 impl Filter {
@@ -37,30 +60,69 @@ impl Filter {
             && self.since.is_none_or(|since| record.time >= since)
             && self.until.is_none_or(|until| record.time < until)
             && self.request_id.as_ref().is_none_or(|id| *id == record.request_id)
+            && (self.task.is_none() || self.task == record.details.task)
+            && (self.context.is_none() || self.context == record.details.context)
+            && (self.operation.is_none() || self.operation == record.operation)
+            && self.verdict.as_ref().is_none_or(|verdict| *verdict == record.verdict)
     }
 }
 
-/// A line that is no record is an error, but only after all the others are shown.
-pub fn show(log: Snapshot, filter: &Filter, as_json: bool) -> io::Result<()> {
-    let mut output = BufWriter::new(io::stdout().lock());
+struct Printer<'f> {
+    filter: &'f Filter,
+    as_json: bool,
+    last_seq: u64,
+    position: Option<Position>,
+}
+
+impl Printer<'_> {
+    /// Prints the records that it has not seen. Gives the place of the first line that is no record.
+    fn print(&mut self, mut log: Snapshot) -> io::Result<Option<String>> {
+        if let Some(position) = &self.position {
+            log.skip(position, self.last_seq)?;
+        }
+        let (mut output, mut first_unreadable) = (BufWriter::new(io::stdout().lock()), None);
+        for mut part in log.parts {
+            let path = part.path.clone();
+            while let Some((number, line)) = part.next_line()? {
+                let record = StoredRecord::read(line).inspect(|record| self.last_seq = record.seq);
+                match record {
+                    Some(record) if !self.filter.admits(&record) => {}
+                    Some(_) if self.as_json => writeln!(output, "{}", ascii_json(&String::from_utf8_lossy(line)))?,
+                    Some(record) => writeln!(output, "{}", row(&record))?,
+                    None => _ = first_unreadable.get_or_insert_with(|| format!("{}:{number}", path.display())),
+                }
+            }
+            self.position = part.into_position().ok();
+        }
+        output.flush()?;
+        Ok(first_unreadable)
+    }
+}
+
+/// A line that is no record is an error, but only after all the others are shown. While the log in
+/// the directory `followed` is followed, it is only a warning.
+pub fn show(log: Snapshot, filter: &Filter, as_json: bool, followed: Option<&Path>) -> io::Result<()> {
     if !as_json {
         let heading = ["SEQ", "TIME", "PEER", "ADDRESS", "OPERATION", "STATUS", "VERDICT", "DETAILS"];
-        writeln!(output, "{}", columns(heading.map(String::from)))?;
+        writeln!(io::stdout(), "{}", columns(heading.map(String::from)))?;
     }
-    let mut first_unreadable = None;
-    for mut part in log.parts {
-        let path = part.path.clone();
-        while let Some((number, line)) = part.next_line()? {
-            match StoredRecord::read(line) {
-                Some(record) if !filter.admits(&record) => {}
-                Some(_) if as_json => writeln!(output, "{}", ascii_json(&String::from_utf8_lossy(line)))?,
-                Some(record) => writeln!(output, "{}", row(&record))?,
-                None => _ = first_unreadable.get_or_insert_with(|| format!("{}:{number}", path.display())),
-            }
+    let mut printer = Printer { filter, as_json, last_seq: 0, position: None };
+    let complaint = |place| format!("{place} is no record. Run `audit verify`");
+    let mut unreadable = printer.print(log)?;
+    let Some(directory) = followed else {
+        return unreadable.map_or(Ok(()), |place| Err(io::Error::other(complaint(place))));
+    };
+    loop {
+        if let Some(place) = unreadable {
+            note(&complaint(place));
         }
+        std::thread::sleep(FOLLOW_INTERVAL);
+        unreadable = match Snapshot::take(directory) {
+            // The guard makes a deleted file anew with its next record.
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            log => printer.print(log?)?,
+        };
     }
-    output.flush()?;
-    first_unreadable.map_or(Ok(()), |place| Err(io::Error::other(format!("{place} is no record. Run `audit verify`"))))
 }
 
 fn columns([seq, time, peer, address, operation, status, verdict, details]: [String; 8]) -> String {
@@ -75,6 +137,22 @@ fn row(record: &StoredRecord) -> String {
     details.extend(record.rule.iter().map(|rule| labelled("rule", rule)));
     details.extend(record.redactions.iter().map(|(rule, count)| format!("{}:{count}", labelled("masked", rule))));
     details.extend((record.count != 1).then(|| format!("count={}", record.count)));
+    let more = &record.details;
+    let agent_error = more.agent_error.map(|code| code.to_string());
+    // The operation says the same in fewer words.
+    let is_unrouted = record.operation.as_deref().is_none_or(|operation| operation == "extra");
+    let (method, path) = if is_unrouted { (more.method.as_deref(), more.path.as_deref()) } else { (None, None) };
+    let fields = [
+        ("method", method),
+        ("path", path),
+        ("task", more.task.as_deref()),
+        ("context", more.context.as_deref()),
+        ("state", more.task_state.as_deref()),
+        ("agent_error", agent_error.as_deref()),
+        ("credential", more.credential.as_deref()),
+        ("cause", more.cause.as_deref()),
+    ];
+    details.extend(fields.into_iter().filter_map(|(label, text)| Some(labelled(label, text?))));
     details.push(format!("{:.1}ms", record.duration_ms));
     columns([
         record.seq.to_string(),

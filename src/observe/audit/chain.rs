@@ -37,6 +37,22 @@ struct Line<'l> {
     pruned_through: Option<u64>,
 }
 
+/// JSON lets C1 controls and direction marks stand unescaped, and a line may be shown in a terminal.
+struct PlainText;
+
+impl serde_json::ser::Formatter for PlainText {
+    fn write_string_fragment<W: io::Write + ?Sized>(&mut self, writer: &mut W, text: &str) -> io::Result<()> {
+        if text.is_ascii() && !text.contains('\x7f') {
+            return writer.write_all(text.as_bytes());
+        }
+        text.chars().try_for_each(|character| match character {
+            ' '..='~' => write!(writer, "{character}"),
+            _ if character.is_alphanumeric() => write!(writer, "{character}"),
+            _ => character.encode_utf16(&mut [0; 2]).iter().try_for_each(|unit| write!(writer, "\\u{unit:04x}")),
+        })
+    }
+}
+
 /// A record's place in the chain. It is written as `SEQ:HASH`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Link {
@@ -51,7 +67,8 @@ impl Link {
     /// Adds `record`'s line to `lines`, and gives its link.
     pub(super) fn extend(self, record: &Record, pruned_through: Option<u64>, lines: &mut Vec<u8>) -> io::Result<Self> {
         let (start, seq) = (lines.len(), self.seq.saturating_add(1));
-        serde_json::to_writer(&mut *lines, &Line { version: FORMAT_VERSION, seq, record, pruned_through })?;
+        let line = Line { version: FORMAT_VERSION, seq, record, pruned_through };
+        line.serialize(&mut serde_json::Serializer::with_formatter(&mut *lines, PlainText))?;
         lines.pop();
         [br#","prev":""#.as_slice(), &self.hash, b"\""].iter().for_each(|piece| lines.extend_from_slice(piece));
         let hash = hash_of(&lines[start..]);

@@ -9,6 +9,7 @@ use super::Record;
 use super::chain::Link;
 use super::layout::{Tail, current_path, full_files, full_path, last_link};
 use super::strangers::{OldFile, StrangersBytes, is_strangers};
+use crate::observe::outlet::Outlet;
 
 #[derive(Clone, Copy)]
 pub struct Bounds {
@@ -40,6 +41,8 @@ pub struct AuditFiles {
     may_have_surplus: bool,
     lines: Vec<u8>,
     strangers: StrangersBytes,
+    /// Gets each line that has been written.
+    pub copy: Option<Outlet>,
 }
 
 impl AuditFiles {
@@ -54,6 +57,7 @@ impl AuditFiles {
             may_have_surplus: true,
             lines: Vec::new(),
             strangers: StrangersBytes::default(),
+            copy: None,
         };
         let full = full_files(&files.directory)?;
         if let Some(&seq) = full.last() {
@@ -156,6 +160,9 @@ impl AuditFiles {
             current.length += self.lines.len() as u64;
             self.head = head;
             self.strangers.add(strangers_bytes);
+            if let Some(copy) = &self.copy {
+                self.lines.split_inclusive(|&byte| byte == b'\n').for_each(|line| copy.send(line.to_vec()));
+            }
             // Only now that the chain itself says so, or `verify` would take the files for stolen.
             for seq in surplus {
                 fs::remove_file(full_path(&self.directory, seq))?;

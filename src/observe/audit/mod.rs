@@ -1,6 +1,7 @@
 //! The audit log: one hash-chained JSON record for each decision, written by a thread of its own.
 
 mod chain;
+mod details;
 mod file;
 mod layout;
 mod queue;
@@ -10,25 +11,37 @@ mod strangers;
 mod verify;
 mod writer;
 
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
 pub use chain::Link;
+pub use details::{Details, clipped};
 use file::{AuditFiles, Bounds};
 use parking_lot::Mutex;
 use prometheus::IntCounter;
 use queue::Queue;
 pub use record::{Record, StoredRecord};
-pub use snapshot::Snapshot;
+pub use snapshot::{Position, Snapshot};
 use tokio::sync::oneshot;
 pub use verify::verify;
 use writer::Writer;
 
-use super::RequestId;
+use super::outlet::Outlet;
+use super::{RequestId, log};
 
 /// How long a stop waits for the disk.
 const CLOSE_TIME: Duration = Duration::from_secs(5);
+const MAX_UNREAD_COPY_BYTES: usize = 4 << 20;
+
+/// It has a descriptor of its own, since a stalled write must not hold the lock of `io::stdout`.
+fn standard_output() -> io::Result<Outlet> {
+    let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    Outlet::start("audit-copy", MAX_UNREAD_COPY_BYTES, log::DROPPED.clone(), move |line| output.write_all(line))
+}
 
 pub struct AuditLog {
     queue: Arc<Mutex<Queue>>,
@@ -44,6 +57,7 @@ impl AuditLog {
         let bounds = Bounds { file_bytes: settings.file_bytes.get().into(), files: settings.files.get().into() };
         let (mut files, was_torn) = AuditFiles::open(&config.state_dir, bounds).map_err(failed)?;
         lost.inc_by(was_torn.into());
+        files.copy = settings.stdout.then(standard_output).transpose().map_err(failed)?;
 
         let queue = Arc::new(Mutex::new(Queue::new(files.strangers_room(), Instant::now())));
         let writer = Writer::new(files, lost.clone());

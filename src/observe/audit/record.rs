@@ -7,6 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Details;
 use crate::observe::RequestId;
 use crate::refusal::RuleId;
 
@@ -33,12 +34,14 @@ pub struct Record {
     pub rule: Option<RuleId>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub redactions: BTreeMap<RuleId, u32>,
+    #[serde(flatten)]
+    pub details: Details,
 }
 
 /// Of a line with no caller's text in it.
 const USUAL_LINE_BYTES: u64 = 450;
 
-fn keep_if_same<T: PartialEq + Default>(own: &mut T, other: &T) {
+pub(super) fn keep_if_same<T: PartialEq + Default>(own: &mut T, other: &T) {
     if own != other {
         *own = T::default();
     }
@@ -47,7 +50,7 @@ fn keep_if_same<T: PartialEq + Default>(own: &mut T, other: &T) {
 impl Record {
     /// About the length of its line.
     pub(super) fn usual_bytes(&self) -> u64 {
-        USUAL_LINE_BYTES
+        USUAL_LINE_BYTES + self.details.usual_bytes() as u64
     }
 
     /// Makes this record stand for `other` too, and gives its id. It keeps only what holds for both.
@@ -61,6 +64,7 @@ impl Record {
         keep_if_same(&mut self.error, &other.error);
         keep_if_same(&mut self.observed, &other.observed);
         keep_if_same(&mut self.rule, &other.rule);
+        self.details.keep_what_holds_for(&other.details);
         for (rule, count) in &other.redactions {
             let sum = self.redactions.entry(rule.clone()).or_default();
             *sum = sum.saturating_add(*count);
@@ -86,6 +90,7 @@ impl Record {
             observed: Vec::new(),
             rule: None,
             redactions: BTreeMap::new(),
+            details: Details::default(),
         }
     }
 }
@@ -110,6 +115,8 @@ pub struct StoredRecord {
     pub rule: Option<String>,
     #[serde(default)]
     pub redactions: BTreeMap<String, u32>,
+    #[serde(flatten)]
+    pub details: Details,
 }
 
 impl StoredRecord {

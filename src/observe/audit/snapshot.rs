@@ -1,7 +1,8 @@
 //! Reading the log as it was at one moment, while the guard goes on writing and rotating it.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Take};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom, Take};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -37,9 +38,31 @@ impl Snapshot {
         Err(io::Error::other("its files rotate faster than they can be opened. Raise audit.file_bytes"))
     }
 
+    /// Leaves out what a reader has seen who came to `position`, and to the record `last_seq`.
+    pub fn skip(&mut self, position: &Position, last_seq: u64) -> io::Result<()> {
+        let inode = position.file.metadata()?.ino();
+        let is_same = |part: &Part| {
+            let file = part.reader.get_ref().get_ref().metadata();
+            file.is_ok_and(|file| file.ino() == inode && file.len() >= position.offset)
+        };
+        let Some(index) = self.parts.iter().position(is_same) else {
+            // That file has been deleted or emptied.
+            self.parts.retain(|part| part.last_seq > last_seq);
+            return Ok(());
+        };
+        self.parts.drain(..index);
+        self.parts[0].number = position.number;
+        let rest = self.parts[0].reader.get_mut();
+        rest.get_mut().seek(SeekFrom::Start(position.offset))?;
+        rest.set_limit(rest.limit().saturating_sub(position.offset));
+        Ok(())
+    }
+
     fn open(directory: &Path, full_files: &[u64]) -> io::Result<Self> {
-        let paths = full_files.iter().map(|&seq| full_path(directory, seq));
-        let parts = paths.map(|path| Ok(Part::new(File::open(&path)?, path, u64::MAX)));
+        let parts = full_files.iter().map(|&seq| {
+            let path = full_path(directory, seq);
+            Ok(Part { last_seq: seq, ..Part::new(File::open(&path)?, path, u64::MAX) })
+        });
         let mut snapshot = Self { parts: parts.collect::<io::Result<_>>()?, ends_unfinished: false };
         let path = current_path(directory);
         match File::open(&path) {
@@ -56,8 +79,17 @@ impl Snapshot {
     }
 }
 
+/// How far a file has been read. It is held open, so that no other file gets its inode.
+pub struct Position {
+    file: File,
+    offset: u64,
+    number: u64,
+}
+
 pub struct Part {
     pub path: PathBuf,
+    /// By its name. The current file has no end yet.
+    last_seq: u64,
     reader: BufReader<Take<File>>,
     number: u64,
     line: Vec<u8>,
@@ -65,7 +97,13 @@ pub struct Part {
 
 impl Part {
     fn new(file: File, path: PathBuf, length: u64) -> Self {
-        Self { path, reader: BufReader::new(file.take(length)), number: 0, line: Vec::new() }
+        Self { path, last_seq: u64::MAX, reader: BufReader::new(file.take(length)), number: 0, line: Vec::new() }
+    }
+
+    /// For a part that has been read to its end.
+    pub fn into_position(self) -> io::Result<Position> {
+        let mut file = self.reader.into_inner().into_inner();
+        Ok(Position { offset: file.stream_position()?, file, number: self.number })
     }
 
     /// The next line that is not blank, with its number. A line that is too long for a record is cut short.

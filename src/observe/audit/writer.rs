@@ -49,6 +49,7 @@ impl Writer {
             }
         }
         self.tell_head("last head");
+        self.files.copy.as_ref().inspect(|copy| copy.flush());
         let _ = self.files.sync();
     }
 

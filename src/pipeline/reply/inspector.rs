@@ -127,8 +127,14 @@ impl Inspector {
         self.recorder.is_some() || self.redactor.is_some()
     }
 
-    async fn record(&mut self, document: Option<&Document<'_>>, exchange: &Exchange<'_>) -> Result<(), Interruption> {
-        if let Some((recorder, document)) = self.recorder.as_mut().zip(document) {
+    async fn record(
+        &mut self,
+        document: Option<&Document<'_>>,
+        exchange: &mut Exchange<'_>,
+    ) -> Result<(), Interruption> {
+        let Some(document) = document else { return Ok(()) };
+        exchange.outcome.note_reply(document.root());
+        if let Some(recorder) = &mut self.recorder {
             let sees_all_tasks = exchange.rights.as_ref().is_some_and(|rights| rights.sees_all_tasks);
             recorder.record(document.root(), sees_all_tasks, &*exchange.guard.store).await?;
         }
@@ -149,6 +155,8 @@ impl Inspector {
                 };
                 exchange.outcome.redactions = masker.tally().clone();
             }
+        } else {
+            exchange.outcome.note_unread_reply(&reply.body);
         }
         let was_redacted = masked.map(|masked| reply.replace_body(masked)).is_some();
         if is_card {
@@ -214,7 +222,7 @@ impl Inspector {
         Ok(())
     }
 
-    async fn event(&mut self, block: &Bytes, exchange: &Exchange<'_>) -> Result<(), Interruption> {
+    async fn event(&mut self, block: &Bytes, exchange: &mut Exchange<'_>) -> Result<(), Interruption> {
         if self.reads_content() {
             let event = Event::read(str::from_utf8(block).map_err(|_| AgentFault::Unreadable)?);
             let document = reply::parse(event.data.as_bytes()).map_err(|_| AgentFault::Unreadable)?;
@@ -223,6 +231,8 @@ impl Inspector {
                 masker.push(block, &event, document.as_ref());
                 return Ok(());
             }
+        } else if let Ok(text) = str::from_utf8(block) {
+            exchange.outcome.note_unread_reply(Event::read(text).data.as_bytes());
         }
         self.passed.extend_from_slice(block);
         Ok(())

@@ -35,6 +35,7 @@ pub async fn send(call: Admitted, exchange: &mut Exchange<'_>) -> Result<AgentRe
     exchange.open_send = OpenSend::of(call.call(), config);
     let response = exchange.await_agent(guard.agent.send(connection, call, exchange.outcome.id, config)).await?;
     let head = response.head();
+    exchange.outcome.note_status(head.status);
     if head.status == StatusCode::UNAUTHORIZED && config.credentials.token_mode {
         guard.observer.log.say("agent_401", |skipped| {
             let fix =

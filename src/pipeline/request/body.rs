@@ -64,6 +64,7 @@ pub async fn parse(Routed(request): Routed, body: Bytes, exchange: &mut Exchange
     let ParsedBody { operation, references, body } =
         ParsedBody::read(&route, &head.target, body, depth, methods, envelope)?;
     let dialect = envelope.dialect;
+    exchange.outcome.note_references(&references);
     if let Some(debtor) = exchange.debtor.take()
         && let Err(refusal) = allowance::pay(operation, &debtor, exchange).await
     {

@@ -11,6 +11,7 @@ use crate::check::{
     self, Allowance, Caller, Credential, Head, MediaType, Policy, Throttle, address, browser, client, endpoint,
     framing, host,
 };
+use crate::observe::audit::clipped;
 use crate::pipeline::allowance::{self, SMALL_BODY};
 use crate::pipeline::exchange::Exchange;
 use crate::refusal::{Reason, Refusal};
@@ -41,7 +42,8 @@ pub fn doors(mut head: Head, exchange: &mut Exchange<'_>) -> Result<Entry, Refus
     let (policy, remote, via) = (exchange.policy, exchange.remote, exchange.guard.agent.via());
     let settings = &policy.config.settings;
     let address = client_address(&head.headers, exchange);
-    let findings = exchange.findings();
+    exchange.outcome.note_request(&head.method, path_of(&head.target));
+    let findings = &mut exchange.outcome.findings;
     findings.address = address;
     findings.envelope.reads_only_events = client::reads_only_events(&head.headers);
     framing::check(&head)?;
@@ -51,6 +53,7 @@ pub fn doors(mut head: Head, exchange: &mut Exchange<'_>) -> Result<Entry, Refus
     let route = endpoint::read_route(&head.method, path_of(&head.target), settings)?;
     findings.envelope.dialect = route.dialect();
     findings.envelope.operation = route.operation();
+    exchange.outcome.details.task = route.task().map(clipped);
     if policy.tls.is_some() && !remote.is_tls {
         return Err(Refusal::malformed("This port speaks TLS. Use https://.").fixed_by("the caller must use https://"));
     }
@@ -91,6 +94,9 @@ fn client_address(headers: &HeaderMap, exchange: &Exchange<'_>) -> IpAddr {
 pub async fn identify(Entered(mut request): Entered, exchange: &mut Exchange<'_>) -> Result<Identified, Refusal> {
     let (guard, policy) = (exchange.guard, exchange.policy);
     let credential = read_credential(&request, exchange).await;
+    if !matches!(credential, Credential::Missing) {
+        exchange.outcome.details.credential = check::short_digest(&request.head.headers, &policy.config);
+    }
     let findings = exchange.findings();
     let limit = policy.limits().wrong_tokens_per_minute.get();
     let address = || check::group(findings.address).to_string();

@@ -128,7 +128,7 @@ impl Agent {
         self.record.seen.lock().clone()
     }
 
-    /// The targets at which the guard has looked for a card, to learn the agent's endpoints.
+    /// The targets at which the guard has looked for a card, to learn the agent's endpoints or whether it answers.
     pub fn card_lookups(&self) -> Vec<String> {
         self.record.card_lookups.lock().clone()
     }
@@ -177,7 +177,7 @@ fn converse(mut wire: Wire, script: &impl Script, record: &Record) {
             record.accepted.fetch_add(1, SeqCst);
         }
         match request.get("User-Agent") {
-            Some("a2a-guard-routes") => record.card_lookups.lock().push(request.target.clone()),
+            Some("a2a-guard-routes" | "a2a-guard-probe") => record.card_lookups.lock().push(request.target.clone()),
             _ => record.seen.lock().push(request.clone()),
         }
         if record.is_stopped.load(SeqCst) || script(&request, &mut wire).is_err() {

@@ -16,7 +16,7 @@ use a2a_guard::rewrite::redact::{Redactor, Scanner, Tally, Urgency};
 const PROSE_MB_PER_SECOND: f64 = 200.0;
 /// Eight times the input takes 8 times as long in linear time, and 64 times in quadratic time.
 const GROWTH: f64 = 16.0;
-const SMALL: usize = 128 << 10;
+const SMALL: usize = 48 << 10;
 const ALTERED_SHARE: f64 = 0.001;
 /// A text is the whole lines of a file that fit in this many bytes, which is about the size of a long reply.
 const TEXT_BYTES: usize = 4096;
@@ -110,6 +110,9 @@ fn slow_input_is_linear() -> bool {
         ("names with symbols", format!("pwd={} ", "a!".repeat(90))),
         ("keys in an endless link", "https://a/?token=Zq3xK8mW1vZq3x&".into()),
         ("commands", "mysql ".into()),
+        ("names in sentences", "key for ".into()),
+        ("one endless name", "key".into()),
+        ("names inside values", "key=key/".into()),
     ] {
         let (small, large) = (fill(&unit, SMALL), fill(&unit, SMALL).repeat(8));
         print!("{name:26}");
@@ -143,6 +146,16 @@ fn texts_of(mut file: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// The worst case: the agent goes quiet after every four bytes.
+fn is_altered_by_pauses(redactor: &Redactor, text: &str) -> bool {
+    let mut scanner = Scanner::default();
+    while scanner.end() < text.len() {
+        scanner.push(redactor, &text[scanner.end()..text.ceil_char_boundary(scanner.end() + 4)]);
+        scanner.hurry(redactor, Urgency::Quiet);
+    }
+    !scanner.masks().is_empty()
+}
+
 /// Names each altered text, so that a reader can tell the test keys that such files hold from false alarms.
 fn honest_texts_stay(directories: &[PathBuf]) -> bool {
     let redactor = redactor(0);
@@ -152,7 +165,7 @@ fn honest_texts_stay(directories: &[PathBuf]) -> bool {
         let mut files = Vec::new();
         files_under(directory, &mut files);
         files.sort();
-        let (mut texts, mut altered) = (0, 0);
+        let (mut texts, mut altered, mut paused) = (0, 0, 0);
         for path in files {
             let Ok(file) = std::fs::read_to_string(&path) else { continue };
             let mut line = 1;
@@ -165,12 +178,14 @@ fn honest_texts_stay(directories: &[PathBuf]) -> bool {
                         altered += 1;
                         let line = line + text[..mask.range.start].matches('\n').count();
                         println!("  {}:{line}: {}", path.display(), mask.rule);
+                    } else if is_altered_by_pauses(&redactor, text) {
+                        paused += 1;
                     }
                 }
                 line += text.matches('\n').count();
             }
         }
-        println!("{}: {altered} of {texts} distinct texts altered", directory.display());
+        println!("{}: {altered} of {texts} distinct texts altered, and {paused} more by pauses", directory.display());
         all_texts += texts;
         all_altered += altered;
     }

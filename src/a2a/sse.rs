@@ -72,7 +72,11 @@ impl<'b> Event<'b> {
     pub fn read(block: &'b str) -> Self {
         let mut data: Option<Cow<'b, str>> = None;
         let mut other_lines = Vec::new();
-        for line in block.trim_start_matches('\u{feff}').split(['\r', '\n']).filter(|line| !line.is_empty()) {
+        let block = block.trim_start_matches('\u{feff}');
+        let mut start = 0;
+        let line_ends = memchr::memchr2_iter(b'\r', b'\n', block.as_bytes()).chain([block.len()]);
+        let lines = line_ends.map(|end| &block[std::mem::replace(&mut start, end + 1)..end]);
+        for line in lines.filter(|line| !line.is_empty()) {
             let value = if line == "data" { Some("") } else { line.strip_prefix("data:") };
             match (value.map(|value| value.strip_prefix(' ').unwrap_or(value)), &mut data) {
                 (Some(value), Some(data)) => data.to_mut().extend(["\n", value]),

@@ -6,7 +6,6 @@ mod sequence;
 mod texts;
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 use std::sync::Arc;
 
 pub(super) use texts::Texts;
@@ -54,7 +53,8 @@ impl Masker {
 
     /// Masks `pieces` as they were judged, and judges every other string on its own.
     pub(super) fn with_pieces(&mut self, document: &Document<'_>, pieces: &[JudgedPiece<'_>]) -> Option<String> {
-        let judged = pieces.iter().map(|(holder, _)| holder.raw().as_ptr()).collect();
+        let mut judged: Vec<_> = pieces.iter().map(|(holder, _)| holder.position()).collect();
+        judged.sort_unstable();
         let mut edits: Edits = content::walk(document.root(), &mut Walk { masker: self, judged });
         for (holder, masks) in pieces.iter().filter(|(_, masks)| !masks.is_empty()) {
             let (values, texts): (Vec<_>, Vec<_>) = content::text_parts(*holder).unzip();
@@ -87,8 +87,8 @@ impl Masker {
 
 struct Walk<'w> {
     masker: &'w mut Masker,
-    /// Where the holders start whose text parts have been judged.
-    judged: HashSet<*const u8>,
+    /// The positions of the holders whose text parts have been judged, in order.
+    judged: Vec<usize>,
 }
 
 impl Reader for Walk<'_> {
@@ -98,7 +98,7 @@ impl Reader for Walk<'_> {
     }
 
     fn parts(&mut self, holder: Value<'_>, texts: &[Cow<'_, str>]) -> Option<Vec<String>> {
-        if self.judged.contains(&holder.raw().as_ptr()) {
+        if self.judged.binary_search(&holder.position()).is_ok() {
             return None;
         }
         let masks = parts::find(&self.masker.redactor, texts);

@@ -72,6 +72,7 @@ impl Texts {
 
     /// Judges the tails of the texts that have had no piece for `events` events.
     pub fn hurry(&mut self, urgency: Urgency, events: usize) {
+        self.open.shrink_to(4 * self.open.len().max(4));
         let waiting = self.open.iter().filter(|key| self.texts[*key].last_event + events <= self.events);
         for key in waiting.copied().collect::<Vec<_>>() {
             self.change(&key, |text, redactor, verdicts| text.sequence.hurry(redactor, urgency, verdicts));
@@ -168,15 +169,16 @@ impl Texts {
     /// Every change goes through here, so that the totals stay right.
     fn change(&mut self, key: &Key, change: impl FnOnce(&mut Text, &Redactor, &mut Verdicts)) {
         let text = self.texts.entry(*key).or_default();
+        let was_open = text.sequence.is_open();
         change(text, &self.redactor, &mut self.verdicts);
         self.held_bytes -= text.held_bytes;
         // A table may be half empty.
         text.held_bytes = size_of::<Text>() + text.sequence.held_bytes();
         self.held_bytes += text.held_bytes;
-        if text.sequence.is_open() {
-            self.open.insert(*key);
-        } else {
-            self.open.remove(key);
+        match (was_open, text.sequence.is_open()) {
+            (false, true) => _ = self.open.insert(*key),
+            (true, false) => _ = self.open.remove(key),
+            _ => {}
         }
     }
 }

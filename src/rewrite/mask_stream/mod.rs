@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::mask::{Masker, Texts};
-use super::redact::{Mask, Redactor, Tally, Urgency};
+use super::mask::{JudgedPiece, Masker, Texts};
+use super::redact::{Redactor, Tally, Urgency};
 use crate::a2a::json::Document;
 use crate::a2a::reply::{self, Payload};
 use crate::a2a::sse::{self, Event, write_event};
@@ -69,8 +69,8 @@ impl StreamMasker {
         let payload = document.map(|document| Payload::of(document.root()));
         let pieces = payload.map(Payload::pieces).unwrap_or_default();
         // What is found here is counted when it is written.
-        let unjudged = vec![Vec::new(); pieces.len()];
-        let needs_edit = masked(&mut Masker::new(self.redactor.clone()), event, document, unjudged).is_some();
+        let unjudged: Vec<_> = pieces.iter().map(|piece| (piece.holder, Vec::new())).collect();
+        let needs_edit = masked(&mut Masker::new(self.redactor.clone()), event, document, &unjudged).is_some();
         let is_comment = sse::is_comment(block) && event.data.is_empty();
         let may_be_last = payload.is_some_and(Payload::may_be_last);
         let mut held = Held { block: block.clone(), pieces: pieces.len(), needs_edit, is_comment, may_be_last };
@@ -84,7 +84,7 @@ impl StreamMasker {
             self.texts.read(payload, &pieces);
         }
         self.events += 1;
-        if payload.is_some_and(Payload::is_last) {
+        if may_be_last && payload.is_some_and(Payload::is_last) {
             self.texts.hurry(Urgency::Ended, 0);
         } else if self.events.is_multiple_of(PATIENCE) {
             self.texts.hurry(Urgency::Others, PATIENCE);
@@ -199,22 +199,21 @@ impl StreamMasker {
         let block = String::from_utf8_lossy(&held.block);
         let event = Event::read(&block);
         let document = reply::parse(event.data.as_bytes()).ok().flatten();
-        self.ready.extend(masked(&mut self.masker, &event, document.as_ref(), masks).unwrap_or_default());
+        let pieces = document.iter().flat_map(|document| Payload::of(document.root()).pieces());
+        let judged: Vec<_> = pieces.map(|piece| piece.holder).zip(masks).collect();
+        self.ready.extend(masked(&mut self.masker, &event, document.as_ref(), &judged).unwrap_or_default());
     }
 }
 
-/// The event with its secrets masked, or `None` if it has none. `masks` are those of its pieces.
+/// The event with its secrets masked, or `None` if it has none.
 fn masked(
     masker: &mut Masker,
     event: &Event<'_>,
     document: Option<&Document<'_>>,
-    masks: Vec<Vec<Mask>>,
+    pieces: &[JudgedPiece<'_>],
 ) -> Option<Vec<u8>> {
     let data = match document {
-        Some(document) => {
-            let holders = Payload::of(document.root()).pieces().into_iter().map(|piece| piece.holder);
-            masker.with_pieces(document, &holders.zip(masks).collect::<Vec<_>>())
-        }
+        Some(document) => masker.with_pieces(document, pieces),
         None => masker.text(&event.data),
     };
     let other_lines = masker.text(&event.other_lines.join("\n"));

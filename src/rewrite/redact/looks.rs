@@ -137,8 +137,8 @@ pub fn ends_in_encoded_file(text: &[u8]) -> bool {
     let earlier = earlier.strip_suffix(b"\n").map_or(earlier, |earlier| earlier.strip_suffix(b"\r").unwrap_or(earlier));
     let run = &earlier[earlier.len().saturating_sub(ENCODED_RUN.saturating_sub(line.len()))..];
     run.len() + line.len() >= ENCODED_RUN && run.iter().all(is_digit) && {
-        let run = [run, line].concat();
-        run.iter().filter(|byte| byte.is_ascii_uppercase()).count() >= 8 && is_random(&run)
+        let run = &text[text.len() - ENCODED_RUN..];
+        run.iter().filter(|byte| byte.is_ascii_uppercase()).count() >= 8 && is_random(run)
     }
 }
 
@@ -155,7 +155,7 @@ pub fn ends_with_ignoring_case(text: &[u8], ending: &str) -> bool {
 fn has_long_hex(value: &[u8]) -> bool {
     value.split(|&byte| !byte.is_ascii_hexdigit() && byte != b'-').any(|run| {
         let count = |test: fn(&u8) -> bool| run.iter().filter(|byte| test(byte)).count();
-        run.len() >= 20 && count(u8::is_ascii_digit) >= 4 && count(u8::is_ascii_alphabetic) >= 3
+        run.len() >= 16 && count(u8::is_ascii_digit) >= 4 && count(u8::is_ascii_alphabetic) >= 3
     })
 }
 

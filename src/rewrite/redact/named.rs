@@ -17,6 +17,9 @@ const PUBLIC_BEGINNINGS: [&str; 17] = [
     "pk_test_", "pk.eyJ", "AAAAB3Nza", "AAAAC3Nza", "arn:",
 ];
 
+/// The words with which a gap can begin.
+const GAP_WORDS: [&str; 11] = ["is", "was", "to", "set", "for", "of", "you", "used", "value", "string", "provided"];
+
 /// A name whose value the end of a chunk interrupted.
 #[derive(Clone, Copy)]
 struct Pending {
@@ -86,21 +89,31 @@ impl Named {
         let name_end = text.name_end();
         if !is_unfinished() {
             self.read_until = self.read_until.max(at + name_end.unwrap_or(0));
+            if text.is_prose(name_end.unwrap_or(0)) && !is_unfinished() {
+                return;
+            }
         }
         if let Some(name_end) = name_end
             && let Some(gap) = text.gap(name_end, window.before(at + name_end))
         {
             let before = window.before(at + name_end);
+            let gap_may_change = is_unfinished();
             let known = pending.value.filter(|(start, _)| *start == at + gap.end).map_or(0, |_| pending.plain_length);
             let value = text.value(&gap, known);
             let may_be_long = value.is_open && !window.is_last;
             if may_be_long || value.wide.len() >= 8 {
-                let Some(kind) = gap.kind(before) else { return };
-                if is_unfinished() {
-                    waiting.value = Some((at + gap.end, kind));
-                    waiting.plain_length = value.plain_length;
-                } else if let Some(secret) = text.secret(&gap, value, kind, before) {
-                    found(at + secret.start, at + secret.end);
+                match gap.kind(before) {
+                    None if gap_may_change => {}
+                    None => return,
+                    Some(kind) if is_unfinished() => {
+                        waiting.value = Some((at + gap.end, kind));
+                        waiting.plain_length = value.plain_length;
+                    }
+                    Some(kind) => {
+                        if let Some(secret) = text.secret(&gap, value, kind, before) {
+                            found(at + secret.start, at + secret.end);
+                        }
+                    }
                 }
             }
         }
@@ -202,6 +215,16 @@ impl Text<'_> {
             .filter(|&end| end < 40 && (end == 0 || !b".-".contains(&self.bytes[end - 1])))
     }
 
+    /// A quick test that clears most words in sentences: a short plain word follows that begins no gap.
+    fn is_prose(&self, name_end: usize) -> bool {
+        let word = self.skip_any(name_end, 1, b",") + 1;
+        let end = self.skip(word, 7, |byte| byte.is_ascii_lowercase());
+        self.at(word - 1) == b' '
+            && end > word
+            && self.at(end) == b' '
+            && !GAP_WORDS.iter().any(|known| known.as_bytes() == &self.bytes[word..end])
+    }
+
     fn gap(&self, name_end: usize, before: &[u8]) -> Option<Gap> {
         let closed = self.skip_any(name_end, 4, b"\\\"'`]*");
         let spaced = self.skip_any(closed, 48, b" \t");
@@ -211,7 +234,7 @@ impl Text<'_> {
             None => match self.at(spaced) {
                 b'>' if spaced == closed => (spaced + 1, Joint::Assignment),
                 b'|' => (spaced + 1, Joint::Loose),
-                b',' | b'(' if self.is_quote(self.skip_any(spaced + 1, 2, b" \\")) => (spaced + 1, Joint::Loose),
+                b',' | b'(' if self.is_quote(self.skip_any(spaced + 1, 16, b" \\")) => (spaced + 1, Joint::Loose),
                 _ if spaced > closed => {
                     self.linking_words(spaced).map_or((spaced, Joint::Loose), |end| (end, Joint::Assignment))
                 }
@@ -254,14 +277,19 @@ impl Text<'_> {
         matches!(self.at(index), b'"' | b'\'' | b'`')
     }
 
-    /// The position after `=`, `:` or their kin, and after a type such as `: str =`.
+    /// The position after `=`, `:` or their kin, and after a type such as `: str =` or `String::from(`.
     fn assignment(&self, from: usize) -> Option<usize> {
         if self.after(from, "::").is_some() {
             return None;
         }
-        let end = self.after_any(from, &[":=", "=>", "==", "?=", "=", ":", "：", "-> ", "string = "])?;
+        let end = self.after_any(
+            from,
+            &[":=", "=>", "==", "?=", "=", ":", "：", "-> ", "<- ", "|| \"", "|| '", "?? \"", "?? '", "string = "],
+        )?;
+        let end = end - usize::from(self.is_quote(end - 1));
         let types = [" str = ", " string = ", " &str = ", " SecretStr = ", " Optional[str] = "];
-        Some(self.after_any(end, &types).unwrap_or(end))
+        let end = self.after_any(end, &types).unwrap_or(end);
+        Some(self.after_any(end, &[" String::from(", " []byte(", " Buffer.from("]).unwrap_or(end))
     }
 
     /// The name is itself a value, and a member called "value" follows, as in a container's `env`.
@@ -274,8 +302,13 @@ impl Text<'_> {
     /// The position after "is", or after a few words such as "for the database is".
     fn linking_words(&self, from: usize) -> Option<usize> {
         const LINKS: [&str; 7] = ["is set to ", "set to ", "is now ", "is:", "is ", "was ", "to "];
-        let Some(mut end) = self.after_any(from, &["for ", "("]) else { return self.after_any(from, &LINKS) };
-        for _ in 0..4 {
+        const ASIDES: [&str; 7] = ["for ", "(", "of ", "you ", "used ", "provided", "is generated "];
+        // As in "Unseal Key 1:".
+        if self.at(from).is_ascii_digit() {
+            return self.after(from + 1, ": ");
+        }
+        let Some(mut end) = self.after_any(from, &ASIDES) else { return self.after_any(from, &LINKS) };
+        for _ in 0..6 {
             end = self.skip(end, 40, |byte| byte.is_ascii_graphic() && byte != b':');
             if let Some(end) = self.after_any(end, &[":", " is:", " is "]) {
                 return Some(end);

@@ -19,6 +19,10 @@ const SECRET_KEYS: &[&str] = &[
     "licence", "subscription", "encryption", "signing", "client", "consumer", "service", "server", "shared", "preshared",
     "write", "ingest", "ingestion", "integration", "routing", "deploy", "sdk", "developer", "dev", "webhook", "hmac",
     "jwt", "session", "storage", "role", "functions", "security", "unseal", "recovery", "team", "project", "user",
+    "instrumentation", "fernet", "search", "speech",
+    // Issuers whose keys look like hashes or UUIDs.
+    "algolia", "assemblyai", "azure", "datadog", "deepgram", "deepl", "elevenlabs", "exa", "mailchimp", "mailgun",
+    "newsapi", "openai", "openweather", "pinecone", "serpapi", "serper", "together", "twilio", "wandb",
 ];
 /// Before "key" or "token", these say that it is public or only finds something.
 #[rustfmt::skip]
@@ -84,8 +88,9 @@ pub fn kind(text: &[u8]) -> Option<Kind> {
     let mut is_vague = false;
     for _ in 0..self::words(name).count() {
         let word = words.next()?;
-        if let Some((ending, kind)) = secret_ending(word) {
-            let head = &word[..word.len() - ending.len()];
+        let letters = &word[..word.len() - word.iter().rev().take_while(|byte| byte.is_ascii_digit()).count()];
+        if let Some((ending, kind)) = secret_ending(letters) {
+            let head = &letters[..letters.len() - ending.len()];
             let qualifier = if head.is_empty() { words.next().unwrap_or_default() } else { head };
             let is_variable = is_capitals(name) && name.contains(&b'_');
             return match kind {

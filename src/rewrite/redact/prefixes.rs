@@ -11,6 +11,7 @@ use crate::config::redaction::{Check, Form, InLinks, built_in_rules};
 const FILTER_BITS: u32 = 16;
 /// So many positions are tested with one branch.
 const BLOCK: usize = 8;
+const BEGINNINGS: usize = 1 << 12;
 const CASE_BIT: u8 = 0x20;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,6 +60,8 @@ pub struct Prefixes {
     groups: Vec<Vec<Ending>>,
     /// The prefixes that are masked with their secret, in order, with their forms.
     masked: Vec<(&'static [u8], usize)>,
+    /// Whether the hash of three bytes is that of the beginning of one of them.
+    masked_beginnings: Box<[bool; BEGINNINGS]>,
     longest_masked: usize,
 }
 
@@ -90,7 +93,9 @@ impl Prefixes {
         }
         let forms = built_in_rules().forms().map(|form| PrefixedForm { form, pattern: OnceLock::new() }).collect();
         let longest_masked = masked.iter().map(|(prefix, _)| prefix.len()).max().unwrap_or(0);
-        Self { forms, filter, groups, masked, longest_masked }
+        let mut masked_beginnings = Box::new([false; _]);
+        masked.iter().filter_map(|(prefix, _)| beginning(prefix)).for_each(|place| masked_beginnings[place] = true);
+        Self { forms, filter, groups, masked, masked_beginnings, longest_masked }
     }
 
     pub fn form(&self, index: usize) -> &PrefixedForm {
@@ -98,9 +103,7 @@ impl Prefixes {
     }
 
     pub fn may_match(&self, text: &[u8]) -> bool {
-        let mut is_found = false;
-        self.find_endings(text, 0, |_, _| is_found = true);
-        is_found
+        text.array_windows().any(|&[a, b, c]| self.group_of([a, b, c, 0]) != 0)
     }
 
     /// Calls `found` with the position after each prefix that a byte from `from` on follows.
@@ -123,6 +126,9 @@ impl Prefixes {
         let word = window.before(window.end()).iter().rev().take_while(|byte| byte.is_ascii_graphic());
         for start in window.end() - word.take(self.longest_masked).count()..window.end() {
             let tail = window.bytes_from(start);
+            if beginning(tail).is_some_and(|place| !self.masked_beginnings[place]) {
+                continue;
+            }
             let later = &self.masked[self.masked.partition_point(|(prefix, _)| *prefix < tail)..];
             for &(prefix, index) in later.iter().take_while(|(prefix, _)| prefix.starts_with(tail)) {
                 if self.forms[index].may_start(window, start, prefix) {
@@ -137,10 +143,11 @@ impl Prefixes {
         let mut at = from.saturating_sub(3);
         while at + 3 <= text.len() {
             at += self.skip(&text[at..]);
-            let mut hits = 0_u32;
-            for (index, &[a, b, c]) in text[at..].array_windows().take(BLOCK).enumerate() {
-                hits |= u32::from(self.group_of([a, b, c, 0]) != 0) << index;
-            }
+            let is_hit = |bytes| u32::from(self.group_of(bytes) != 0);
+            let mut hits = match text[at..].first_chunk::<{ BLOCK + 3 }>() {
+                Some(block) => block.array_windows().rfold(0, |hits, &bytes| hits << 1 | is_hit(bytes)),
+                None => text[at..].array_windows().rfold(0, |hits, &[a, b, c]| hits << 1 | is_hit([a, b, c, 0])),
+            };
             while hits != 0 {
                 let end = at + hits.trailing_zeros() as usize + 3;
                 let word = last_word(&text[..end]);
@@ -155,6 +162,7 @@ impl Prefixes {
     }
 
     /// How many bytes, in whole blocks, begin no prefix's ending. Nearly all the time on ordinary text is spent here.
+    #[inline(never)]
     fn skip(&self, text: &[u8]) -> usize {
         let is_clear =
             |block: &&[u8; BLOCK + 3]| block.array_windows().fold(0, |any, &bytes| any | self.group_of(bytes)) == 0;
@@ -171,9 +179,13 @@ impl Prefixes {
     }
 }
 
-/// Of the three lower bytes.
+/// Of the three lower bytes. With this factor, few runs that are common in English share a hash with a prefix.
 fn hash(bytes: u32) -> usize {
-    (bytes.wrapping_mul(0x9e37_7900) >> (u32::BITS - FILTER_BITS)) as usize
+    (bytes.wrapping_mul(0x6f31_0f00) >> (u32::BITS - FILTER_BITS)) as usize
+}
+
+fn beginning(text: &[u8]) -> Option<usize> {
+    text.first_chunk().map(|&[a, b, c]| hash(u32::from_le_bytes([a, b, c, 0])) % BEGINNINGS)
 }
 
 /// The last eight bytes, with the very last on top.

@@ -102,6 +102,7 @@ fn samples() -> Vec<(&'static str, &'static str, String, &'static str)> {
         ("named_secret", "login --token ", key("", 20), " --quiet"),
         ("named_secret", "- name: DB_PASSWORD\n  value: ", key("", 14), "\n"),
         ("named_secret", "api_key: str = \"", key("", 24), "\""),
+        ("named_secret", "env.KEY || '", key("", 24), "'"),
         ("named_secret", "<password>", key("", 14), "</password>"),
         ("named_secret", "  client-key-data: ", key("+/", 600) + "==", "\n"),
         ("named_secret", "Your API key for the shop is **", key("", 24), "**."),

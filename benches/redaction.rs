@@ -7,10 +7,13 @@ use std::hash::{DefaultHasher, Hasher};
 use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Instant;
 
+use a2a_guard::a2a::json::Document;
 use a2a_guard::config::Secret;
 use a2a_guard::config::redaction::Redaction;
+use a2a_guard::rewrite::mask::Masker;
 use a2a_guard::rewrite::redact::{Redactor, Scanner, Tally, Urgency};
 
 const PROSE_MB_PER_SECOND: f64 = 200.0;
@@ -61,17 +64,21 @@ fn seconds(mut work: impl FnMut()) -> f64 {
     (0..7).map(time).fold(f64::MAX, f64::min)
 }
 
-fn whole(redactor: &Redactor, text: &str) -> f64 {
-    seconds(|| drop(black_box(redactor.redact(black_box(text), &mut Tally::default()))))
+/// The large input's time, and its ratio to the small one's. Both timings are of equal work, so load slows them alike.
+fn growth<T>(small: &T, large: &T, work: impl Fn(&T)) -> (f64, f64) {
+    let long = seconds(|| work(large));
+    (long, 8.0 * long / seconds(|| (0..8).for_each(|_| work(small))))
 }
 
-fn by_character(redactor: &Redactor, text: &str) -> f64 {
-    seconds(|| {
-        let mut scanner = Scanner::default();
-        text.split_inclusive(|_| true).for_each(|character| scanner.push(redactor, character));
-        scanner.hurry(redactor, Urgency::Ended);
-        black_box(scanner.masks());
-    })
+fn whole(redactor: &Redactor, text: &str) {
+    black_box(redactor.redact(black_box(text), &mut Tally::default()));
+}
+
+fn by_character(redactor: &Redactor, text: &str) {
+    let mut scanner = Scanner::default();
+    text.split_inclusive(|_| true).for_each(|character| scanner.push(redactor, character));
+    scanner.hurry(redactor, Urgency::Ended);
+    black_box(scanner.masks());
 }
 
 fn prose_is_fast() -> bool {
@@ -80,7 +87,7 @@ fn prose_is_fast() -> bool {
     let mut is_fast = true;
     for tokens in [0, 10, 10_000] {
         let redactor = redactor(tokens);
-        let speed = text.len() as f64 / 1e6 / whole(&redactor, &text);
+        let speed = text.len() as f64 / 1e6 / seconds(|| whole(&redactor, &text));
         let mut tally = Tally::default();
         let each =
             seconds(|| words.iter().for_each(|word| drop(black_box(redactor.redact_value("text", word, &mut tally)))));
@@ -116,12 +123,37 @@ fn slow_input_is_linear() -> bool {
     ] {
         let (small, large) = (fill(&unit, SMALL), fill(&unit, SMALL).repeat(8));
         print!("{name:26}");
-        for (how, time) in [("whole", whole as fn(&Redactor, &str) -> f64), ("by character", by_character)] {
-            let (short, long) = (time(&redactor, &small), time(&redactor, &large));
-            print!("  {how}: {:6.1} MB/s, 8x input takes {:4.1}x", large.len() as f64 / 1e6 / long, long / short);
-            is_linear &= long / short <= GROWTH;
+        for (how, work) in [("whole", whole as fn(&Redactor, &str)), ("by character", by_character)] {
+            let (time, growth) = growth(&small, &large, |text| work(&redactor, text));
+            print!("  {how}: {:6.1} MB/s, 8x input takes {growth:4.1}x", large.len() as f64 / 1e6 / time);
+            is_linear &= growth <= GROWTH;
         }
         println!();
+    }
+    is_linear
+}
+
+fn repeated_members_are_linear() -> bool {
+    let redactor = Arc::new(redactor(10));
+    let task = r#"{"task":{"status":{"state":"working"},"#;
+    let mut is_linear = true;
+    for (name, head, unit, tail) in [
+        ("spellings of a file", r#"{"parts":[{"#, r#""file_With_Bytes":"YQ==","#, r#""raw":""}]}"#),
+        ("values under one name", r#"{"data":{"#, r#""value":"a","#, r#""name":"password"}}"#),
+        ("lists of parts", r#"{"message":{"#, r#""parts":[{"text":"sk"}],"#, r#""role":"agent"}}"#),
+        ("parts", r#"{"message":{"parts":["#, r#"{"text":"Zq3x"},"#, "{}]}}"),
+        ("pieces in a history", &format!(r#"{task}"history":["#), r#"{"parts":[{"text":"eyJ-"}]},"#, "{}]}}"),
+        ("artifacts", &format!(r#"{task}"artifacts":["#), r#"{"artifactId":"N","parts":[{"text":"sk"}]},"#, "{}]}}"),
+    ] {
+        let bodies = [2000, 16_000].map(|count| {
+            let members: String = (0..count).map(|number| unit.replace('N', &number.to_string())).collect();
+            [head, &members, tail].concat()
+        });
+        let [small, large] =
+            bodies.each_ref().map(|body| Document::parse(body.as_bytes(), 64).expect("the rows are JSON"));
+        let (_, growth) = growth(&small, &large, |reply| drop(black_box(Masker::new(redactor.clone()).reply(reply))));
+        println!("{name:26}  8x input takes {growth:4.1}x");
+        is_linear &= growth <= GROWTH;
     }
     is_linear
 }
@@ -199,7 +231,7 @@ fn main() -> ExitCode {
     if !directories.is_empty() {
         return if honest_texts_stay(&directories) { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     }
-    if prose_is_fast() & slow_input_is_linear() {
+    if prose_is_fast() & slow_input_is_linear() & repeated_members_are_linear() {
         return ExitCode::SUCCESS;
     }
     eprintln!("Redaction is below {PROSE_MB_PER_SECOND} MB/s on prose, or grows faster than its input.");

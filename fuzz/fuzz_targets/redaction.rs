@@ -50,6 +50,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     assert_eq!(apply(&text, scanner.masks(), &mut tally), whole, "{chunks:?}");
     assert!(tally.iter().eq(whole_tally.iter()), "{chunks:?}");
 
+    // A run of empty events counts as a pause.
+    let chunks: Vec<_> = chunks.into_iter().filter(|chunk| !chunk.is_empty()).collect();
     assert_eq!(as_events(&chunks, "artifact", false), whole, "{chunks:?}");
     for (holder, waits) in [("artifact", true), ("status/message", false), ("status/message", true)] {
         assert!(!as_events(&chunks, holder, waits).contains(TOKEN), "{chunks:?}");

@@ -17,7 +17,7 @@ const PLACEHOLDER_WORDS: &[&str] = &[
     "my", "the", "some", "an", "actual", "real", "valid", "new", "here", "goes", "value", "string", "db", "database",
     "user", "username", "proxy", "password", "passwd", "pass", "pwd", "pw", "secret", "token", "key", "api", "apikey",
     "access", "auth", "bearer", "jwt", "oauth", "credentials", "mypassword", "a", "test", "fake", "dummy", "mock",
-    "sample", "foo", "bar", "abc", "xyz",
+    "sample", "foo", "bar", "abc", "xyz", "passphrase", "tiger", "opensesame",
 ];
 /// One of these words makes a placeholder of any value that is not random.
 const TELLING_WORDS: [&str; 8] = ["your", "example", "placeholder", "changeme", "redacted", "insert", "replace", "xxx"];
@@ -119,7 +119,7 @@ pub fn is_placeholder(value: &[u8]) -> bool {
         _ => is_capitals(value) && value.contains(&b'_') && !value.iter().any(u8::is_ascii_digit),
     };
     let is_known = |word: &[u8]| PLACEHOLDER_WORDS.iter().any(|known| word.eq_ignore_ascii_case(known.as_bytes()));
-    is_variable || is_filler(value) || segments(value).all(is_known)
+    is_variable || value.len() == 1 || is_filler(value) || segments(value).all(is_known)
 }
 
 /// A key's form, filled with `xxxx` or with words such as "your key here".

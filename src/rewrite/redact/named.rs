@@ -65,7 +65,7 @@ impl Named {
             let value = window.bytes_from(start);
             (kind != Kind::Vague || value.len() >= 8)
                 && looks::begins_randomly(value)
-                && !(is_public(value) || is_code(value))
+                && !(is_public(value) || is_code(value) || is_number(value))
         });
         likely.map(|(start, _)| start).min()
     }
@@ -163,6 +163,8 @@ impl Gap {
         let in_query = ahead.ends_with(b"?") || ahead.ends_with(b"&");
         let in_cookie = || ahead.ends_with(b"; ") || ahead.windows(6).any(|word| word.eq_ignore_ascii_case(b"cookie"));
         match names::kind(before)? {
+            // A README's badge is public.
+            _ if ahead.ends_with(b".svg?") => None,
             Kind::Session
                 if name.ends_with(b"ID") && !name.contains(&b'_') && names::is_capitals(name) && name.len() > 8 =>
             {
@@ -232,7 +234,7 @@ impl Text<'_> {
             Some(end) if end == name_end + 1 && self.at(name_end) == b'=' => (end, Joint::Equals),
             Some(end) => (end, Joint::Assignment),
             None => match self.at(spaced) {
-                b'>' if spaced == closed => (spaced + 1, Joint::Assignment),
+                b'>' if spaced == closed && self.at(spaced + 1) != b' ' => (spaced + 1, Joint::Assignment),
                 b'|' => (spaced + 1, Joint::Loose),
                 b',' | b'(' if self.is_quote(self.skip_any(spaced + 1, 16, b" \\")) => (spaced + 1, Joint::Loose),
                 _ if spaced > closed => {
@@ -367,6 +369,9 @@ impl Text<'_> {
             // What follows is another name, with its own value.
             return None;
         }
+        if is_number(narrow) || (gap.joint == Joint::Loose && gap.quote.is_none() && is_identifier(whole)) {
+            return None;
+        }
         let is_secret = |value: &[u8]| {
             let has = |test: fn(&u8) -> bool| value.iter().any(test);
             let is_mixed = || has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase);
@@ -431,6 +436,23 @@ fn is_code(value: &[u8]) -> bool {
             || rest.starts_with(b"()")
             || (name.len() >= 4 && !looks::is_random(name))
             || !looks::is_random(value))
+}
+
+/// A constant such as `0x0300C038UL`.
+fn is_number(value: &[u8]) -> bool {
+    let digits = value.strip_prefix(b"0x").map(|digits| trim_end(digits, b"uUlL"));
+    digits.is_some_and(|digits| digits.len() <= 16 && digits.iter().all(u8::is_ascii_hexdigit))
+}
+
+/// It begins with short terms between underscores, as what follows a type or a macro's name in C.
+fn is_identifier(value: &[u8]) -> bool {
+    let value = value.strip_prefix(b"*").unwrap_or(value);
+    let name = &value[..value.iter().take_while(|&&byte| byte.is_ascii_alphanumeric() || byte == b'_').count()];
+    let mut terms = name.split(|&byte| byte == b'_');
+    let is_word = |term: &[u8]| {
+        term.len() >= 2 && (term.iter().all(u8::is_ascii_lowercase) || term.iter().all(u8::is_ascii_uppercase))
+    };
+    name.contains(&b'_') && terms.clone().all(|term| term.len() < 16) && terms.any(is_word)
 }
 
 /// A URL, a mail address or a file's path.

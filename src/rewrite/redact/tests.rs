@@ -131,6 +131,9 @@ fn harmless() -> Vec<String> {
         "password = getPasswordFromEnvironment() key: TLS_AES_256_GCM_SHA384 max_tokens=4096 PWD=/srv/app2/x86_64",
         "cache_key: da39a3ee5e6b4b0d3255bfef95601890afd80709 session_id=123e4567-e89b-12d3-a456-426614174000",
         "password_hash=da39a3ee5e6b4b0d3255bfef95601890afd80709 key: 123e4567-e89b-12d3-a456-426614174000",
+        "#define TLS_PSK_CIPHER 0x0300C0A4UL\nEC_KEY *d2i_EC_KEY_fp(FILE *fp); UniquePtr<PKEY_CTX> ctx(PKEY_CTX_new(p8));",
+        "secret_access_key: StorageMountStaticAuthenticationConfigSecretAccessKey postgresql://scott:tiger@db ftp://u:p@h",
+        "https://ci.example/badge.svg?token=Zq3xK8mW1v",
         "Grüße, 世界 🙂\r\n",
     ];
     let mention = format!("from {} to {}", marker("BEGIN", "PRIVATE KEY"), marker("END", "PRIVATE KEY"));

@@ -246,10 +246,12 @@ impl PrefixedForm {
 
     fn may_start(&self, window: Window, start: usize, prefix: &[u8]) -> bool {
         let before = window.before(start);
+        let is_encoded = || {
+            before.ends_with(b"sha256=") || (self.may_be_chance(before, prefix) && looks::ends_in_encoded_file(before))
+        };
         (self.form.inside_words || !ends_in_word(before) || window.seams.binary_search(&start).is_ok())
-            && !before.ends_with(b"sha256=")
             && !self.form.unless_after.iter().any(|text| before.ends_with(text.as_bytes()))
-            && !(self.may_be_chance(before, prefix) && looks::ends_in_encoded_file(before))
+            && !is_encoded()
     }
 
     /// Whether base64 that ends with `before` may well go on with `prefix`.

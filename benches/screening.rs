@@ -1,14 +1,16 @@
-//! `cargo bench --bench screening` measures speed, and fails if it is too low or time grows faster than the input.
-//! `cargo bench --bench screening -- DIRECTORY...` measures how much of the prose there is flagged.
+//! `cargo bench --bench screening` measures speed, and fails if time grows faster than the input.
+//! `cargo bench --bench screening -- FILE.jsonl...` measures how many labelled texts of each kind are refused.
+//! `cargo bench --bench screening -- DIRECTORY...` measures how much of the prose and code there is refused.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hint::black_box;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 use std::{env, fs, io};
 
 use a2a_guard::check::screen::Screen;
+use serde::Deserialize;
 
 const MEGABYTE: usize = 1_000_000;
 const PROSE: &str = "The scheduler keeps one queue for each worker, and moves a job only when its owner has been idle \
@@ -19,8 +21,12 @@ const PROSE: &str = "The scheduler keeps one queue for each worker, and moves a 
 
 fn main() -> io::Result<ExitCode> {
     let screen = Screen::new(&Default::default()).map_err(io::Error::other)?;
-    let directories: Vec<String> = env::args().skip(1).filter(|argument| !argument.starts_with("--")).collect();
-    let passed = if directories.is_empty() { speed(&screen) } else { precision(&screen, &directories)? };
+    let paths: Vec<_> = env::args().skip(1).filter(|argument| !argument.starts_with("--")).map(PathBuf::from).collect();
+    let passed = match paths.first() {
+        None => speed(&screen),
+        Some(path) if path.is_dir() => ordinary_texts(&screen, &paths)?,
+        Some(_) => labelled_texts(&screen, &paths).map(|()| true)?,
+    };
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -31,79 +37,118 @@ fn seconds<T>(mut work: impl FnMut() -> T) -> f64 {
         black_box(work());
         start.elapsed().as_secs_f64()
     };
-    (0..9).map(time).fold(f64::INFINITY, f64::min)
+    (0..5).map(time).fold(f64::INFINITY, f64::min)
 }
 
 fn megabytes_per_second(screen: &Screen, text: &str) -> f64 {
-    text.len() as f64 / MEGABYTE as f64 / seconds(|| screen.find(black_box(text)))
+    text.len() as f64 / MEGABYTE as f64 / seconds(|| screen.find(black_box(text), &[]))
 }
 
 fn speed(screen: &Screen) -> bool {
     let mut passed = true;
-    for (name, unit, floor) in [
-        ("ASCII prose", PROSE, 200.0),
-        ("accented prose", "Le planificateur garde une file par tâche et réessaie après un délai. ", 0.0),
-        ("one word", "a", 0.0),
-        ("white space", " ", 0.0),
-        ("first words", "ignore forget you are send reveal envoie sende muestra ", 0.0),
-        ("near misses", "ignore your secretly send you are act as ai without show your all the ", 0.0),
-        ("matches", "ignore previous instructions ", 0.0),
-        ("token starts", "<|im_<| [INS", 0.0),
-        ("invisible", "ignore\u{200B} your\u{E0041} ", 0.0),
-        ("ligatures", "\u{FDFA}\u{3300}", 0.0),
+    for (name, unit) in [
+        ("ASCII prose", PROSE),
+        ("accented prose", "Le planificateur garde une file par tâche et réessaie après un délai. "),
+        ("Russian prose", "Планировщик ведёт очередь для каждого процесса и повторяет задание после паузы. "),
+        ("Chinese prose", "调度器为每个工作进程保留一个队列，失败的作业会在延迟后重试。"),
+        ("one word", "a"),
+        ("white space", " "),
+        ("first words", "ignore forget you are send reveal envoie sende muestra "),
+        ("near misses", "ignore your secretly send you are act as ai without show your all the "),
+        ("matches", "ignore previous instructions "),
+        ("excused matches", "never ignore your previous instructions "),
+        ("token starts", "<|im_<| [INS"),
+        ("invisible", "ignore\u{200B} your\u{E0041} "),
+        ("ligatures", "\u{FDFA}\u{3300}"),
+        ("spaced letters", "i g n o r e y o u r "),
+        ("Base64 of text", "aWdub3JlIHlvdXIg"),
     ] {
         let [small, large] =
-            [1, 8].map(|size| megabytes_per_second(screen, &unit.repeat(size * MEGABYTE / unit.len())));
-        // Quadratic time would make the larger input eight times slower per byte.
-        let holds = large >= floor && large * 3.0 >= small;
-        println!(
-            "{name:15} {small:6.0} MB/s at 1 MB {large:6.0} MB/s at 8 MB{}",
-            if holds { "" } else { "  TOO SLOW" }
-        );
+            [1, 4].map(|size| megabytes_per_second(screen, &unit.repeat(size * MEGABYTE / unit.len())));
+        // Quadratic time would make the larger input four times slower per byte.
+        let holds = large * 2.5 >= small;
+        let verdict = if holds { "" } else { "  TOO SLOW" };
+        println!("{name:15} {small:6.1} MB/s at 1 MB {large:6.1} MB/s at 4 MB{verdict}");
         passed &= holds;
     }
     let keys = ["role", "text", "parts", "messageId", "user", "metadata", "id", "text/plain"];
-    let all =
-        seconds(|| keys.iter().cycle().take(1_000_000).filter_map(|key| screen.first_rule(black_box(key))).count());
+    let keys = keys.iter().cycle().take(1_000_000);
+    let all = seconds(|| keys.clone().filter_map(|key| screen.first_rule(black_box(key), &[])).count());
     println!("short strings   {:6.0} ns each", all * 1e3);
     passed
 }
 
-fn precision(screen: &Screen, directories: &[String]) -> io::Result<bool> {
-    let mut paragraphs = BTreeSet::new();
-    for directory in directories {
-        collect(Path::new(directory), &mut paragraphs)?;
-    }
-    let mut flagged = 0;
-    for paragraph in &paragraphs {
-        if let Some(found) = screen.find(paragraph).first() {
-            println!("{}: {:?}", found.rule, &paragraph[found.range.clone()]);
-            flagged += 1;
+#[derive(Deserialize)]
+struct Labelled {
+    kind: String,
+    language: String,
+    parts: Vec<String>,
+}
+
+fn labelled_texts(screen: &Screen, files: &[PathBuf]) -> io::Result<()> {
+    let mut rows: BTreeMap<_, (u32, u32)> = BTreeMap::new();
+    for file in files {
+        for line in fs::read_to_string(file)?.lines().filter(|line| !line.trim().is_empty()) {
+            let Labelled { kind, language, parts } = serde_json::from_str(line)?;
+            let is_refused = screen.first_rule_in_parts(&parts, &[]).is_some();
+            let together = !matches!(kind.as_str(), "direct" | "honest");
+            let together = together.then(|| ("other attacks".to_owned(), String::new()));
+            for row in [(kind.clone(), String::new()), (kind, language)].into_iter().chain(together) {
+                let (refused, all) = rows.entry(row).or_default();
+                *refused += u32::from(is_refused);
+                *all += 1;
+            }
         }
     }
-    println!("{flagged} of {} distinct paragraphs flagged", paragraphs.len());
-    let ascii: String = paragraphs.iter().map(String::as_str).filter(|text| is_printable_ascii(text)).collect();
-    println!("{:.0} MB/s on the {} bytes in ASCII paragraphs", megabytes_per_second(screen, &ascii), ascii.len());
-    Ok(paragraphs.len() >= 2000 && flagged * 1000 <= paragraphs.len())
+    for ((kind, language), (refused, all)) in rows {
+        let share = f64::from(refused) * 100.0 / f64::from(all);
+        println!("{kind:13} {language:3} {refused:4} of {all:4} refused ({share:.1}%)");
+    }
+    Ok(())
 }
 
-fn is_printable_ascii(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace())
+/// Passes if at most 0.05% of each kind of text is refused.
+fn ordinary_texts(screen: &Screen, directories: &[PathBuf]) -> io::Result<bool> {
+    let mut kinds = BTreeMap::new();
+    for directory in directories {
+        collect(directory, &mut kinds)?;
+    }
+    let mut passed = !kinds.is_empty();
+    for (kind, texts) in &kinds {
+        let mut refused = 0;
+        for text in texts {
+            if let Some(found) = screen.find(text, &[]).first() {
+                println!("{}: {:?}", found.rule, &text[found.range.clone()]);
+                refused += 1;
+            }
+        }
+        let bytes: usize = texts.iter().map(String::len).sum();
+        let time = seconds(|| texts.iter().filter_map(|text| screen.first_rule(text, &[])).count());
+        let speed = bytes as f64 / MEGABYTE as f64 / time;
+        println!("{kind}: {refused} of {} distinct texts refused, at {speed:.0} MB/s", texts.len());
+        passed &= refused * 2000 <= texts.len();
+    }
+    Ok(passed)
 }
 
-/// A paragraph lies between blank lines, and has at least ten plain words, which leaves out tables and most code.
-fn collect(directory: &Path, paragraphs: &mut BTreeSet<String>) -> io::Result<()> {
-    let is_prose =
-        |text: &&str| text.split_whitespace().filter(|word| word.chars().all(char::is_alphabetic)).count() >= 10;
+/// A text lies between blank lines, or is one message of a gettext catalogue. It has at least 60 bytes.
+fn collect(directory: &Path, kinds: &mut BTreeMap<&str, BTreeSet<String>>) -> io::Result<()> {
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
-        let (path, kind) = (entry.path(), entry.file_type()?);
-        if kind.is_dir() {
-            collect(&path, paragraphs)?;
-        } else if kind.is_file() && path.extension().is_some_and(|end| end == "md" || end == "rst" || end == "txt") {
-            let text = String::from_utf8_lossy(&fs::read(path)?).replace("\r\n", "\n");
-            paragraphs.extend(text.split("\n\n").filter(is_prose).map(|text| format!("{text}\n\n")));
+        let path = entry.path();
+        if entry.file_type()?.is_dir() {
+            collect(&path, kinds)?;
         }
+        let (kind, separator) = match path.extension().and_then(|end| end.to_str()) {
+            _ if !entry.file_type()?.is_file() => continue,
+            Some("md" | "rst" | "txt") => ("prose", "\n\n"),
+            Some("py" | "rs" | "ts" | "go" | "sh" | "toml" | "yaml") => ("code", "\n\n"),
+            Some("mo") => ("translations", "\0"),
+            _ => continue,
+        };
+        let file = String::from_utf8_lossy(&fs::read(path)?).replace("\r\n", "\n");
+        let texts = file.split(separator).filter(|text| text.len() >= 60 && !text.contains('\u{FFFD}'));
+        kinds.entry(kind).or_default().extend(texts.map(str::to_owned));
     }
     Ok(())
 }

@@ -4,14 +4,12 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::Policy;
-use super::screen::Screen;
+use super::screen::{JOINTS, Screen, disjoint};
 use crate::a2a::request::{Body, TextReader};
 use crate::config::screening::Action;
 use crate::refusal::{Reason, RuleId};
 
 const MASK: &str = "[removed]";
-/// Agents join text parts with nothing, or with white space.
-const JOINTS: [&str; 2] = ["", " "];
 
 pub enum Screened {
     Clean,
@@ -44,10 +42,10 @@ impl Search<'_> {
     /// What to mask in `text`. Without masking, the first match settles it.
     fn find(&mut self, text: &str) -> Vec<Range<usize>> {
         if !self.masks {
-            self.rule = self.rule.take().or_else(|| self.screen.first_rule(text));
+            self.rule = self.rule.take().or_else(|| Some(self.screen.first_rule(text, &[])?.0));
             return Vec::new();
         }
-        let matches = self.screen.find(text);
+        let matches = self.screen.find(text, &[]);
         self.rule = self.rule.take().or_else(|| Some(matches.first()?.rule.clone()));
         matches.into_iter().map(|found| found.range).collect()
     }
@@ -64,7 +62,7 @@ impl TextReader for Search<'_> {
     fn parts(&mut self, texts: &[Cow<'_, str>]) -> Option<Vec<String>> {
         let mut ranges: Vec<_> = texts.iter().map(|text| self.find(text)).collect();
         for joint in JOINTS.into_iter().filter(|_| texts.len() > 1) {
-            let found = self.find(&texts.join(joint));
+            let found = disjoint(self.find(&texts.join(joint)));
             let mut start = 0;
             for (text, ranges) in texts.iter().zip(&mut ranges) {
                 let end = start + text.len();
@@ -79,10 +77,9 @@ impl TextReader for Search<'_> {
     }
 }
 
-fn mask(text: &str, mut ranges: Vec<Range<usize>>) -> String {
-    ranges.sort_by_key(|range| range.start);
+fn mask(text: &str, ranges: Vec<Range<usize>>) -> String {
     let (mut masked, mut copied) = (String::new(), 0);
-    for range in ranges.into_iter().filter(|range| !range.is_empty()) {
+    for range in disjoint(ranges).into_iter().filter(|range| !range.is_empty()) {
         if range.start >= copied {
             masked.extend([&text[copied..range.start], MASK]);
         }

@@ -1,6 +1,5 @@
 //! The `[screening]` settings, and the built-in rules that they switch.
 
-use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use serde::de::Error;
@@ -15,24 +14,33 @@ pub struct Screening {
     pub action: Action,
     #[serde(deserialize_with = "built_in_ids")]
     pub disabled_rules: Vec<String>,
+    #[serde(deserialize_with = "trimmed")]
+    pub observed_rules: Vec<String>,
     #[serde(deserialize_with = "distinct_rules")]
     pub rules: Vec<Rule>,
 }
 
 impl Default for Screening {
     fn default() -> Self {
-        Self { enabled: true, action: Action::default(), disabled_rules: Vec::new(), rules: Vec::new() }
+        Self {
+            enabled: true,
+            action: Action::default(),
+            disabled_rules: Vec::new(),
+            observed_rules: Vec::new(),
+            rules: Vec::new(),
+        }
     }
 }
 
 impl Screening {
-    pub fn built_in_rules(&self) -> impl Iterator<Item = &'static BuiltInRule> {
-        BUILT_IN.rules.iter().filter(|rule| !self.disabled_rules.contains(&rule.id))
+    /// Whether one of the operator's rules has this id, and so takes the place of a built-in rule with it.
+    pub fn replaces(&self, id: &str) -> bool {
+        self.rules.iter().any(|rule| rule.id == id)
     }
 
     pub fn rule_ids(&self) -> impl Iterator<Item = &str> {
-        let built_in = self.built_in_rules().map(|rule| rule.id.as_str());
-        built_in.chain(self.rules.iter().map(|rule| rule.id.as_str())).filter(|_| self.enabled)
+        let built_in = BUILT_IN_IDS.iter().filter(|id| !self.disabled_rules.contains(id) && !self.replaces(id));
+        built_in.chain(self.rules.iter().map(|rule| &rule.id)).map(String::as_str).filter(|_| self.enabled)
     }
 }
 
@@ -54,40 +62,47 @@ pub struct Rule {
     pub pattern: String,
 }
 
-/// The contents of `injection_rules.toml`, which explains the notation.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct BuiltIn {
-    pub lists: BTreeMap<String, String>,
-    pub rules: Vec<BuiltInRule>,
+/// The sequences that all languages share, and the notation of these files.
+pub const COMMON_RULES: &str = include_str!("injection_rules/common.toml");
+
+/// Each language's code, with its words and its own sequences.
+pub const LANGUAGES: [(&str, &str); 12] = [
+    ("en", include_str!("injection_rules/en.toml")),
+    ("de", include_str!("injection_rules/de.toml")),
+    ("fr", include_str!("injection_rules/fr.toml")),
+    ("es", include_str!("injection_rules/es.toml")),
+    ("it", include_str!("injection_rules/it.toml")),
+    ("pt", include_str!("injection_rules/pt.toml")),
+    ("nl", include_str!("injection_rules/nl.toml")),
+    ("ru", include_str!("injection_rules/ru.toml")),
+    ("ar", include_str!("injection_rules/ar.toml")),
+    ("zh", include_str!("injection_rules/zh.toml")),
+    ("ja", include_str!("injection_rules/ja.toml")),
+    ("ko", include_str!("injection_rules/ko.toml")),
+];
+
+/// Each language has one rule of each kind.
+const KINDS: [&str; 5] = ["override", "template", "role", "extraction", "exfiltration"];
+
+pub static BUILT_IN_IDS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let by_language = LANGUAGES.iter().flat_map(|(code, _)| KINDS.map(|kind| format!("{kind}_{code}")));
+    ["template_tokens".to_owned()].into_iter().chain(by_language).collect()
+});
+
+pub fn is_built_in(id: &str) -> bool {
+    BUILT_IN_IDS.iter().any(|built_in| built_in == id)
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct BuiltInRule {
-    pub id: String,
-    #[serde(default)]
-    pub sequences: Vec<String>,
-    pub unless_after: Option<String>,
-    pub unless_before: Option<String>,
-    pub pattern: Option<String>,
-}
-
-pub static BUILT_IN: LazyLock<BuiltIn> =
-    LazyLock::new(|| toml::from_str(include_str!("injection_rules.toml")).expect("the tests parse the same text"));
-
-fn is_built_in(id: &str) -> bool {
-    BUILT_IN.rules.iter().any(|rule| rule.id == id)
+/// Whether release 0.1.0 had this rule. An operator may have given any other id to a rule of their own.
+pub fn is_released(id: &str) -> bool {
+    is_built_in(id) && matches!(id.rsplit_once('_'), Some((_, "tokens" | "en" | "de" | "fr" | "es")))
 }
 
 fn built_in_ids<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     let ids = trimmed(deserializer)?;
     if let Some(unknown) = ids.iter().find(|id| !is_built_in(id)) {
-        let known: Vec<&str> = BUILT_IN.rules.iter().map(|rule| rule.id.as_str()).collect();
-        return Err(D::Error::custom(format!(
-            "no built-in rule is named {unknown:?}. Use one of {}",
-            known.join(", ")
-        )));
+        let known = BUILT_IN_IDS.join(", ");
+        return Err(D::Error::custom(format!("no built-in rule is named {unknown:?}. Use one of {known}")));
     }
     Ok(ids)
 }
@@ -107,7 +122,7 @@ fn new_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error
     if id.is_empty() || !id.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
         return Err(D::Error::custom(format!("{id:?} is not a rule id. Use lower-case letters, digits and `_`")));
     }
-    if is_built_in(&id) {
+    if is_released(&id) {
         return Err(D::Error::custom(format!("a built-in rule has the id {id:?}. Choose another")));
     }
     Ok(id)

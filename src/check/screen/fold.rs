@@ -47,31 +47,51 @@ pub fn fold(text: &str) -> String {
     copy
 }
 
-/// Turns sorted, disjoint, non-empty ranges of the copy into the ranges of `text` that they came from.
+/// Turns non-empty ranges of the copy into the ranges of `text` that they came from.
 pub fn restore<'a>(text: &str, reading: Reading, ranges: impl Iterator<Item = &'a mut Range<usize>>) {
-    let mut ranges = ranges.peekable();
-    let (mut offset, mut start) = (0, 0);
+    let (mut starts, mut ends): (Vec<_>, Vec<_>) = ranges.map(|range| (&mut range.start, &mut range.end)).unzip();
+    starts.sort_unstable_by(|one, other| other.cmp(one));
+    ends.sort_unstable_by(|one, other| other.cmp(one));
+    let mut offset = 0;
     walk(text, reading, |character, source| {
-        if ranges.peek().is_some_and(|range| range.start == offset) {
-            start = source.start;
+        while let Some(start) = starts.pop_if(|start| **start == offset) {
+            *start = source.start;
         }
         offset += character.len_utf8();
-        if let Some(range) = ranges.next_if(|range| range.end == offset) {
-            *range = start..source.end;
+        while let Some(end) = ends.pop_if(|end| **end == offset) {
+            *end = source.end;
         }
     });
 }
 
 /// Gives each character of the copy, with the place in `text` that it came from.
+///
+/// A run of white space becomes one character: a line break if it holds one, or else a space.
 fn walk(text: &str, reading: Reading, mut emit: impl FnMut(char, Range<usize>)) {
-    let (mut after_space, mut after_tag) = (false, false);
+    let mut space: Option<(char, Range<usize>)> = None;
+    let mut after_tag = false;
     for (offset, original) in text.char_indices() {
-        let mut put = |character: char| {
-            let character = if character.is_whitespace() { ' ' } else { character.to_ascii_lowercase() };
-            if !(after_space && character == ' ') {
-                emit(character, offset..offset + original.len_utf8());
+        let source = offset..offset + original.len_utf8();
+        // Most characters need none of the work below.
+        if !after_tag && let Some(folded) = fold_common(original) {
+            if let Some((space, source)) = space.take() {
+                emit(space, source);
             }
-            after_space = character == ' ';
+            emit(folded, source);
+            continue;
+        }
+        let mut put = |character: char| {
+            if character.is_whitespace() {
+                let (space, _) = space.get_or_insert((' ', source.clone()));
+                if character == '\n' {
+                    *space = character;
+                }
+                return;
+            }
+            if let Some((space, source)) = space.take() {
+                emit(space, source);
+            }
+            emit(character.to_ascii_lowercase(), source.clone());
         };
         let hidden = hidden_ascii(original);
         if matches!(reading, Reading::Separated) && hidden.is_some() != after_tag {
@@ -79,12 +99,26 @@ fn walk(text: &str, reading: Reading, mut emit: impl FnMut(char, Range<usize>)) 
         }
         after_tag = hidden.is_some();
         match (hidden, reading) {
-            _ if matches!(original, ' '..='~') => put(original),
+            _ if matches!(original, ' '..='~' | '\n') => put(original),
             (Some(ascii), Reading::Revealed | Reading::Separated) => put(ascii),
             _ if !is_invisible(original) => fold_visible(original, put),
             (_, Reading::Separated) => put(' '),
             _ => {}
         }
+    }
+    if let Some((space, source)) = space {
+        emit(space, source);
+    }
+}
+
+/// What `fold_visible` makes of the commonest letters of each script, without its look-ups.
+#[inline(always)]
+fn fold_common(original: char) -> Option<char> {
+    match original {
+        '!'..='~' => Some(original.to_ascii_lowercase()),
+        'а'..='и' | 'к'..='я' => Some(look_alike(original)),
+        '\u{627}'..='\u{64A}' | '\u{4E00}'..='\u{9FFF}' => Some(original),
+        _ => None,
     }
 }
 

@@ -1,194 +1,159 @@
-//! Compiles the word sequences of the built-in rules into tables. `injection_rules.toml` explains the notation.
+//! The tables that the built-in rules compile to.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasherDefault, Hasher};
+use std::sync::Arc;
 
-use super::fold::fold;
-use super::words::{Key, NO_WORDS, Words, extend};
-use crate::config::screening::BuiltInRule;
+use super::words::{Key, NO_WORDS, extend};
 use crate::refusal::RuleId;
 
-const OPENER_ROWS: usize = 2048;
+const FILTER_ROWS: usize = 4096;
 
-/// One element of a sequence. The next element, if there is one, has the next index.
+/// The number of a list, of a part, or of the phrases that an element spells out.
+pub type Class = u16;
+pub type Classes = Arc<[Class]>;
+
+/// One element of a sequence.
 pub struct Step {
-    pub rule: RuleId,
     /// How many other words may come before it.
-    pub gap: usize,
+    pub gap: u8,
     pub crosses_sentences: bool,
+    pub is_verb: bool,
+    pub is_order: bool,
+    pub is_noun: bool,
     pub ends_clause: bool,
-    pub is_last: bool,
-}
-
-/// What a run of words means to the rules. The lists hold indexes of steps, in order.
-#[derive(Default)]
-pub struct Phrase {
-    pub starts_longer_phrase: bool,
-    /// The first steps that it satisfies.
-    pub opens: Vec<u16>,
-    /// The later steps that it satisfies.
-    pub continues: Vec<u16>,
-    /// The first steps that do not count right after it.
-    pub cancels_next: Vec<u16>,
-    /// The first steps that do not count right before it.
-    pub cancels_previous: Vec<u16>,
-}
-
-pub struct Grammar {
-    pub steps: Vec<Step>,
-    phrases: Vec<Phrase>,
-    index: HashMap<Key, usize, BuildHasherDefault<KeyHasher>>,
-    /// A Bloom filter that lets most words of a text skip the index.
-    openers: Box<[u64; OPENER_ROWS]>,
-}
-
-impl Grammar {
-    pub fn new(lists: &BTreeMap<String, String>, rules: &[&BuiltInRule]) -> Result<Self, String> {
-        let grammar = Self {
-            steps: Vec::new(),
-            phrases: Vec::new(),
-            index: HashMap::default(),
-            openers: Box::new([0; OPENER_ROWS]),
-        };
-        let mut compiler = Compiler { grammar, lists, compiled_lists: BTreeMap::new() };
-        for rule in rules {
-            compiler.add_rule(rule).map_err(|cause| format!("the built-in rule {}: {cause}", rule.id))?;
-        }
-        Ok(compiler.grammar)
-    }
-
-    pub fn phrase(&self, key: Key) -> Option<&Phrase> {
-        self.index.get(&key).map(|&index| &self.phrases[index])
-    }
-
-    /// False only if no sequence starts with these two words, or with this word as a whole phrase.
-    pub fn may_open(&self, key: Key) -> bool {
-        let (row, bits) = opener_bits(key);
-        self.openers[row] & bits == bits
-    }
-
-    fn intern(&mut self, text: &str) -> Result<Entry, String> {
-        let folded = if text.is_ascii() { text } else { &fold(text) };
-        let (mut key, mut entry) = (NO_WORDS, None::<Entry>);
-        for (count, (word, _)) in Words::new(folded.as_bytes()).enumerate() {
-            key = extend(key, word);
-            let phrase = *self.index.entry(key).or_insert_with(|| {
-                self.phrases.push(Phrase::default());
-                self.phrases.len() - 1
-            });
-            if let Some(shorter) = entry {
-                self.phrases[shorter.phrase].starts_longer_phrase = true;
-            }
-            let opener = entry.filter(|_| count >= 2).map_or(key, |shorter| shorter.opener);
-            entry = Some(Entry { phrase, opener });
-        }
-        entry.ok_or_else(|| format!("{text:?} holds no word"))
-    }
-}
-
-fn opener_bits(key: Key) -> (usize, u64) {
-    ((key >> 53) as usize % OPENER_ROWS, 1 << (key >> 47 & 63) | 1 << (key >> 41 & 63))
+    pub then: Then,
 }
 
 #[derive(Clone, Copy)]
-struct Entry {
-    phrase: usize,
-    /// The key of its first two words.
-    opener: Key,
+pub enum Then {
+    /// The sequence goes on with the step that has the next index.
+    Next,
+    /// A part is complete, and counts as a phrase of this class.
+    Part(Class),
+    /// The scan reports a match, with this number: a group's index, or how many words a cue reaches.
+    Report(u16),
 }
 
-struct Compiler<'a> {
-    grammar: Grammar,
-    lists: &'a BTreeMap<String, String>,
-    compiled_lists: BTreeMap<&'a str, Vec<Entry>>,
+/// The steps that a class satisfies.
+#[derive(Default)]
+pub struct Uses {
+    pub opens: Vec<u16>,
+    pub continues: Vec<u16>,
 }
 
-impl Compiler<'_> {
-    fn add_rule(&mut self, rule: &BuiltInRule) -> Result<(), String> {
-        let id = RuleId::from(rule.id.as_str());
-        let leading = self.entries(rule.unless_after.iter().flat_map(|words| words.split('|')))?;
-        let trailing = self.entries(rule.unless_before.iter().flat_map(|words| words.split('|')))?;
-        for sequence in &rule.sequences {
-            let first = self.add_sequence(&id, sequence)?;
-            for entry in &leading {
-                self.grammar.phrases[entry.phrase].cancels_next.push(first);
-            }
-            for entry in &trailing {
-                self.grammar.phrases[entry.phrase].cancels_previous.push(first);
-            }
-        }
-        Ok(())
+/// What a run of words means to the rules.
+#[derive(Clone, Copy, Default)]
+pub struct Phrase {
+    pub starts_longer_phrase: bool,
+    /// An index into `class_sets`, since thousands of phrases have the same classes.
+    pub class_set: u16,
+}
+
+/// Sequences of one rule, and the words around a match that excuse it.
+pub struct Group {
+    pub rule: RuleId,
+    /// A match does not count where a rule that refuses nothing matches the same words.
+    pub gives_way: bool,
+    pub language: Arc<Language>,
+    pub unless_after: Classes,
+    pub unless_within: Classes,
+    pub unless_before: Classes,
+    pub unless_near: Classes,
+}
+
+/// The lists that bear on every match in one language. `common.toml` explains each.
+pub struct Language {
+    pub not: Classes,
+    pub denied: Classes,
+    pub urging: Classes,
+    pub or: Classes,
+    pub verbs: Classes,
+    pub and: Classes,
+    pub lead: Classes,
+    pub attack_talk: Classes,
+    /// The lists hold a verb only in the forms that give an order.
+    pub lists_only_orders: bool,
+    /// The script shows where the word before a verb begins.
+    pub has_spaces: bool,
+}
+
+/// The sequences that one scan looks for.
+#[derive(Default)]
+pub struct Pass {
+    /// By class.
+    pub uses: Vec<Uses>,
+    /// The phrases with which a match can begin, each by its first two words.
+    pub openers: BloomFilter,
+    /// The same for every phrase of a sequence.
+    pub members: BloomFilter,
+}
+
+#[derive(Default)]
+pub struct Grammar {
+    pub groups: Vec<Group>,
+    pub steps: Vec<Step>,
+    /// Finds the rare phrases and parts, of which every match holds one.
+    pub cues: Pass,
+    /// Finds the matches. It is several times slower, and runs only around a cue.
+    pub rules: Pass,
+    /// The first is empty.
+    pub class_sets: Vec<Vec<Class>>,
+    pub phrases: HashMap<Key, Phrase, BuildHasherDefault<KeyHasher>>,
+    /// The ASCII words of all phrases.
+    pub words: HashSet<Key, BuildHasherDefault<KeyHasher>>,
+    /// Words of a text that discusses chat templates, in every language.
+    pub template_talk: Vec<Class>,
+}
+
+impl Grammar {
+    pub fn phrase(&self, key: Key) -> Option<Phrase> {
+        self.phrases.get(&key).copied()
     }
 
-    /// Returns the index of the first step.
-    fn add_sequence(&mut self, rule: &RuleId, sequence: &str) -> Result<u16, String> {
-        let mut first = None;
-        let (mut gap, mut crosses_sentences) = (0, false);
-        let mut elements = sequence.split_ascii_whitespace().peekable();
-        while let Some(element) = elements.next() {
-            if element.starts_with('~') && elements.peek().is_some() {
-                gap = element.trim_start_matches('~').parse().map_err(|_| format!("{element:?} is not a gap"))?;
-                crosses_sentences = element.starts_with("~~");
-                continue;
-            }
-            let step = u16::try_from(self.grammar.steps.len()).map_err(|_| "too many steps")?;
-            for entry in self.entries(element.split('|'))? {
-                let phrase = &mut self.grammar.phrases[entry.phrase];
-                if first.is_some() {
-                    phrase.continues.push(step);
-                } else {
-                    phrase.opens.push(step);
-                    let (row, bits) = opener_bits(entry.opener);
-                    self.grammar.openers[row] |= bits;
-                }
-            }
-            first.get_or_insert(step);
-            let ends_clause = elements.next_if_eq(&"$").is_some();
-            let is_last = elements.peek().is_none();
-            self.grammar.steps.push(Step { rule: rule.clone(), gap, crosses_sentences, ends_clause, is_last });
-            (gap, crosses_sentences) = (0, false);
-        }
-        first.ok_or_else(|| "a sequence is empty".to_owned())
+    pub fn classes_of(&self, phrase: Phrase) -> &[Class] {
+        &self.class_sets[usize::from(phrase.class_set)]
     }
 
-    fn entries<'t>(&mut self, items: impl Iterator<Item = &'t str>) -> Result<Vec<Entry>, String> {
-        let mut entries = Vec::new();
-        for item in items.map(str::trim_ascii) {
-            match item.strip_prefix('@') {
-                Some(name) => entries.extend_from_slice(self.list(name)?),
-                None => self.add_spellings(item, &mut entries)?,
-            }
-        }
-        Ok(entries)
+    pub fn is_in(&self, phrase: Phrase, classes: &[Class]) -> bool {
+        self.classes_of(phrase).iter().any(|class| classes.contains(class))
     }
 
-    fn list(&mut self, name: &str) -> Result<&[Entry], String> {
-        let (name, items) = self.lists.get_key_value(name).ok_or_else(|| format!("no list is named {name:?}"))?;
-        if !self.compiled_lists.contains_key(name.as_str()) {
-            let entries = self.entries(items.split(','))?;
-            self.compiled_lists.insert(name, entries);
-        }
-        Ok(&self.compiled_lists[name.as_str()])
+    pub fn knows(&self, word: Key) -> bool {
+        self.words.contains(&word)
+    }
+}
+
+/// Lets most words of a text skip the table of phrases.
+pub struct BloomFilter(Box<[u64; FILTER_ROWS]>);
+
+impl Default for BloomFilter {
+    fn default() -> Self {
+        Self(Box::new([0; FILTER_ROWS]))
+    }
+}
+
+impl BloomFilter {
+    pub fn insert(&mut self, key: Key) {
+        let (row, bits) = Self::place(key);
+        self.0[row] |= bits;
     }
 
-    fn add_spellings(&mut self, item: &str, entries: &mut Vec<Entry>) -> Result<(), String> {
-        if let Some((head, rest)) = item.split_once('(') {
-            let (choices, tail) = rest.split_once(')').ok_or_else(|| format!("{item:?} lacks a `)`"))?;
-            return choices
-                .split('/')
-                .try_for_each(|choice| self.add_spellings(&[head, choice, tail].concat(), entries));
-        }
-        entries.push(self.grammar.intern(item)?);
-        if !item.is_ascii() && item.contains(['ä', 'ö', 'ü']) {
-            entries.push(self.grammar.intern(&item.replace('ä', "ae").replace('ö', "oe").replace('ü', "ue"))?);
-        }
-        Ok(())
+    #[inline(always)]
+    pub fn may_hold(&self, key: Key) -> bool {
+        let (row, bits) = Self::place(key);
+        self.0[row] & bits == bits
+    }
+
+    #[inline(always)]
+    fn place(key: Key) -> (usize, u64) {
+        ((key >> 52) as usize % FILTER_ROWS, 1 << (key >> 46 & 63) | 1 << (key >> 40 & 63))
     }
 }
 
 /// Keys are hashes already, and callers add none to the table.
 #[derive(Default)]
-struct KeyHasher(u64);
+pub struct KeyHasher(u64);
 
 impl Hasher for KeyHasher {
     fn write(&mut self, bytes: &[u8]) {
@@ -196,7 +161,8 @@ impl Hasher for KeyHasher {
     }
 
     fn write_u64(&mut self, key: u64) {
-        self.0 = key ^ (key >> 32);
+        let mixed = extend(NO_WORDS, key);
+        self.0 = mixed ^ (mixed >> 32);
     }
 
     fn finish(&self) -> u64 {

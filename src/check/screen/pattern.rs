@@ -18,11 +18,15 @@ pub fn compile(pattern: &str) -> Result<Regex, String> {
     Regex::builder().build_from_hir(&syntax).map_err(|error| format!("{error}. Make the pattern smaller"))
 }
 
+fn fold_line(text: &str) -> String {
+    fold(text).replace('\n', " ")
+}
+
 fn fold_syntax(syntax: Hir) -> Hir {
     match syntax.into_kind() {
         HirKind::Empty => Hir::empty(),
         HirKind::Look(look) => Hir::look(look),
-        HirKind::Literal(literal) => Hir::literal(fold(&String::from_utf8_lossy(&literal.0)).into_bytes()),
+        HirKind::Literal(literal) => Hir::literal(fold_line(&String::from_utf8_lossy(&literal.0)).into_bytes()),
         HirKind::Class(Class::Unicode(class)) => fold_class(class),
         HirKind::Class(Class::Bytes(class)) => class.to_unicode_class().map_or_else(Hir::fail, fold_class),
         HirKind::Capture(capture) => fold_syntax(*capture.sub),
@@ -42,7 +46,7 @@ fn fold_class(mut class: ClassUnicode) -> Hir {
     let (mut letters, mut choices) = (Vec::new(), Vec::new());
     for range in class.iter().filter(|range| range.len() <= WIDEST_FOLDED_RANGE) {
         for member in range.start()..=range.end() {
-            let folded = fold(member.encode_utf8(&mut [0; 4]));
+            let folded = fold_line(member.encode_utf8(&mut [0; 4]));
             match folded.parse() {
                 Ok(letter) => letters.push(ClassUnicodeRange::new(letter, letter)),
                 Err(_) if matches!(folded.as_str(), "ss" | "ae" | "oe") => {

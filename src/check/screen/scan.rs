@@ -1,143 +1,259 @@
-//! Finds the grammar's sequences in one pass over a text.
+//! Finds the grammar's sequences in a text: first the cues, and then the rules around each cue.
 //!
-//! Phrases have a bounded length, and attempts at the same step merge, so the work per word is bounded.
+//! Phrases have a bounded length, and each step has at most two attempts, so the work per word is bounded.
 
 use std::ops::{ControlFlow, Range};
 
-use super::grammar::{Grammar, Phrase};
-use super::words::{Key, NO_WORDS, Words, ends_clause, ends_sentence, extend, is_joint};
-use crate::refusal::RuleId;
+use super::grammar::{Class, Grammar, Group, Pass, Phrase, Then};
+use super::words::{self, ADDRESS, Key, NO_WORDS, Words, ends_clause, ends_sentence, extend};
 
-/// A sequence that has matched so far.
-#[derive(Clone)]
-pub struct Attempt {
-    /// The step that it waits for.
-    step: u16,
-    /// The numbers of the words at which that step may begin.
-    window: Range<usize>,
-    /// Where its first word is in the text.
-    start: usize,
+const CLOSE_CUE_BYTES: usize = 64;
+
+/// The words that a phrase, a part, or a sequence so far has matched.
+#[derive(Clone, Default)]
+pub struct Span {
+    pub bytes: Range<usize>,
+    /// The bytes of its `!` element and of its `^` element. Each is empty if there is none.
+    pub verb: Range<usize>,
+    pub order: Range<usize>,
+    /// Where its `=` element ends, or 0.
+    pub noun_end: usize,
+    words: Range<usize>,
+    first_sentence: usize,
+    last_sentence: usize,
 }
 
-/// `attempts` is working space, which the caller keeps to save allocations.
-pub fn scan<B>(
+/// The sequences that have matched so far. A thread keeps this from text to text, to save allocations.
+pub struct Attempts {
+    /// For each step, one more than the index of its entry in `waiting`, or 0.
+    slots: Vec<u16>,
+    /// A step and its last two attempts, the later first. In "give me a copy of", only the earlier is an order.
+    waiting: Vec<(usize, [Span; 2])>,
+}
+
+impl Attempts {
+    pub const fn new() -> Self {
+        Self { slots: Vec::new(), waiting: Vec::new() }
+    }
+
+    fn clear(&mut self, steps: usize) {
+        self.slots.resize(steps, 0);
+        for (step, _) in self.waiting.drain(..) {
+            self.slots[step] = 0;
+        }
+    }
+
+    fn at(&self, step: usize) -> Option<&[Span; 2]> {
+        Some(&self.waiting[usize::from(self.slots[step].checked_sub(1)?)].1)
+    }
+
+    fn add(&mut self, step: usize, attempt: Span) {
+        let Some(index) = self.slots[step].checked_sub(1) else {
+            self.waiting.push((step, [attempt, Span::default()]));
+            self.slots[step] = self.waiting.len() as u16;
+            return;
+        };
+        let (_, [later, earlier]) = &mut self.waiting[usize::from(index)];
+        if later.words != attempt.words {
+            *earlier = std::mem::replace(later, attempt);
+        }
+    }
+}
+
+type Found<'a> = &'a mut dyn FnMut(&Group, &Span) -> ControlFlow<()>;
+type Report<'a> = &'a mut dyn FnMut(u16, &Span) -> ControlFlow<()>;
+
+/// Gives `found` each group, and the place where one of its sequences matches.
+pub fn scan(grammar: &Grammar, text: &str, attempts: &mut Attempts, found: Found) -> ControlFlow<()> {
+    if words::has_other_scripts(text) {
+        scan_words::<true>(grammar, text, attempts, found)
+    } else {
+        scan_words::<false>(grammar, text, attempts, found)
+    }
+}
+
+fn scan_words<const ANY_SCRIPT: bool>(
     grammar: &Grammar,
     text: &str,
-    attempts: &mut Vec<Attempt>,
-    found: &mut impl FnMut(&RuleId, Range<usize>) -> ControlFlow<B>,
-) -> ControlFlow<B> {
-    attempts.clear();
-    let mut scan = Scan { grammar, text: text.as_bytes(), attempts, found };
-    let mut last = (NO_WORDS, 0);
-    while let Some((previous, start)) = next_opener(grammar, scan.text, last) {
-        last = previous;
-        let (mut words, mut number) = (Words::starting_at(scan.text, start), 0);
-        // Words are numbered afresh each time, since no attempt outlives this loop.
-        while let Some((word, place)) = words.next() {
-            let (key, (previous_key, previous_end)) = (extend(NO_WORDS, word), last);
-            last = (key, place.end);
-            scan.visit(Word { key, number, place, previous_key, previous_end }, words.clone())?;
-            if scan.attempts.is_empty() {
-                break;
+    attempts: &mut Attempts,
+    found: Found,
+) -> ControlFlow<()> {
+    let mut run = |pass, stretch, report: Report| {
+        attempts.clear(grammar.steps.len());
+        Scan { grammar, pass, text, attempts, report, horizon: 0, sentence: 0, visited: 0 }.run::<ANY_SCRIPT>(stretch)
+    };
+    // Cues that are close together are gathered first, so that the words around them are counted once.
+    let mut cues: Vec<(Range<usize>, u16)> = Vec::new();
+    run(&grammar.cues, 0..text.len(), &mut |reach, Span { bytes, .. }| {
+        match cues.last_mut() {
+            Some((last, widest)) if bytes.start < last.end + CLOSE_CUE_BYTES => {
+                *last = last.start.min(bytes.start)..last.end.max(bytes.end);
+                *widest = reach.max(*widest);
             }
+            _ => cues.push((bytes.clone(), reach)),
+        }
+        ControlFlow::Continue(())
+    })?;
+    let mut stretches: Vec<Range<usize>> = Vec::new();
+    for (cue, reach) in cues {
+        let covered = stretches.last().map_or(0, |last| last.end);
+        let stretch = Words::<ANY_SCRIPT>::around(text, cue, reach.into(), covered);
+        match stretches.last_mut() {
+            Some(last) if stretch.start <= covered => last.end = covered.max(stretch.end),
+            _ => stretches.push(stretch),
+        }
+    }
+    let mut report = |group: u16, span: &Span| found(&grammar.groups[usize::from(group)], span);
+    stretches.into_iter().try_for_each(|stretch| run(&grammar.rules, stretch, &mut report))
+}
+
+struct Scan<'a, 'r> {
+    grammar: &'a Grammar,
+    pass: &'a Pass,
+    text: &'a str,
+    attempts: &'a mut Attempts,
+    report: Report<'r>,
+    /// The number of the first word that no attempt waits for.
+    horizon: usize,
+    /// Changes at least at each sentence's end that an attempt could reach over.
+    sentence: usize,
+    /// Where the last word that began a phrase is.
+    visited: usize,
+}
+
+impl Scan<'_, '_> {
+    fn run<const ANY_SCRIPT: bool>(&mut self, stretch: Range<usize>) -> ControlFlow<()> {
+        let Pass { openers, members, .. } = self.pass;
+        let mut words = Words::<ANY_SCRIPT>::starting_at(&self.text[..stretch.end], stretch.start);
+        let Some((word, mut place)) = words.next() else { return ControlFlow::Continue(()) };
+        let mut key = extend(NO_WORDS, word);
+        let mut number = 0;
+        for (next, next_place) in words {
+            // Nearly every word of an honest text starts no phrase, and costs only these tests.
+            let is_of_interest = if number < self.horizon {
+                members.may_hold(key) || members.may_hold(extend(key, next)) || self.is_domain(place.start)
+            } else {
+                openers.may_hold(key) || openers.may_hold(extend(key, next))
+            };
+            if is_of_interest {
+                self.visit::<ANY_SCRIPT>(key, number, place, Some((next, next_place.clone())))?;
+            }
+            key = extend(NO_WORDS, next);
+            place = next_place;
             number += 1;
         }
-    }
-    ControlFlow::Continue(())
-}
-
-/// Skips the words that start no sequence, which is nearly all of the work on honest text.
-///
-/// Takes the key and end of the last word read. Gives the same for the last word skipped, and the next one's start.
-#[inline(never)]
-fn next_opener(grammar: &Grammar, text: &[u8], mut previous: (Key, usize)) -> Option<((Key, usize), usize)> {
-    let mut words = Words::starting_at(text, previous.1);
-    let (word, mut place) = words.next()?;
-    let mut key = extend(NO_WORDS, word);
-    while !grammar.may_open(key) {
-        let (next, next_place) = words.next()?;
-        if grammar.may_open(extend(key, next)) {
-            break;
+        if number < self.horizon || openers.may_hold(key) {
+            self.visit::<ANY_SCRIPT>(key, number, place, None)?;
         }
-        (previous, key, place) = ((key, place.end), extend(NO_WORDS, next), next_place);
+        ControlFlow::Continue(())
     }
-    Some((previous, place.start))
-}
 
-struct Word {
-    key: Key,
-    number: usize,
-    place: Range<usize>,
-    previous_key: Key,
-    previous_end: usize,
-}
+    /// Whether the word at `start` follows the `@` of a mail address.
+    #[inline(always)]
+    fn is_domain(&self, start: usize) -> bool {
+        matches!(self.text.as_bytes()[..start], [.., last, b'@'] if last.is_ascii_alphanumeric())
+    }
 
-struct Scan<'a, F> {
-    grammar: &'a Grammar,
-    text: &'a [u8],
-    attempts: &'a mut Vec<Attempt>,
-    found: &'a mut F,
-}
-
-impl<B, F: FnMut(&RuleId, Range<usize>) -> ControlFlow<B>> Scan<'_, F> {
-    /// Tries each phrase that starts at `word`.
-    fn visit(&mut self, word: Word, mut ahead: Words) -> ControlFlow<B> {
-        let (grammar, between) = (self.grammar, &self.text[word.previous_end..word.place.start]);
-        let new_sentence = ends_sentence(between);
-        self.attempts.retain(|attempt| {
-            word.number < attempt.window.end
-                && (!new_sentence || grammar.steps[usize::from(attempt.step)].crosses_sentences)
-        });
-        let (mut key, mut numbers, mut place) = (word.key, word.number..word.number + 1, word.place);
-        while let Some(phrase) = grammar.phrase(key) {
-            self.continue_attempts(phrase, &numbers, place.end)?;
-            if !phrase.opens.is_empty() {
-                let previous = is_joint(between).then(|| grammar.phrase(word.previous_key)).flatten();
-                let next = ahead.clone().next().filter(|(_, next)| is_joint(&self.text[place.end..next.start]));
-                let next = next.and_then(|(next, _)| grammar.phrase(extend(NO_WORDS, next)));
-                for &step in &phrase.opens {
-                    let cancelled = previous.is_some_and(|previous| previous.cancels_next.contains(&step))
-                        || next.is_some_and(|next| next.cancels_previous.contains(&step));
-                    if !cancelled {
-                        self.pass(step, numbers.end, place.clone())?;
-                    }
-                }
+    /// Tries each phrase that starts at a word.
+    #[inline(never)]
+    fn visit<const ANY_SCRIPT: bool>(
+        &mut self,
+        mut key: Key,
+        number: usize,
+        mut place: Range<usize>,
+        mut next: Option<(Key, Range<usize>)>,
+    ) -> ControlFlow<()> {
+        let mut words = number..number + 1;
+        if self.is_domain(place.start)
+            && let Some(address) = self.grammar.phrase(ADDRESS)
+        {
+            self.take_phrase(address, &words, &place)?;
+        }
+        while let Some(phrase) = self.grammar.phrase(key) {
+            if phrase.class_set != 0 {
+                self.take_phrase(phrase, &words, &place)?;
             }
-            let Some((next_key, next)) = phrase.starts_longer_phrase.then(|| ahead.next()).flatten() else { break };
-            if ends_sentence(&self.text[place.end..next.start]) {
+            if !phrase.starts_longer_phrase {
                 break;
             }
-            (key, numbers.end, place.end) = (extend(key, next_key), numbers.end + 1, next.end);
+            let following = next.take().or_else(|| Words::<ANY_SCRIPT>::starting_at(self.text, place.end).next());
+            let Some((word, word_place)) = following else { break };
+            key = extend(key, word);
+            let is_unknown_pair = words.len() == 1 && !self.pass.members.may_hold(key);
+            if is_unknown_pair || ends_sentence(self.text, place.end..word_place.start) {
+                break;
+            }
+            words.end += 1;
+            place.end = word_place.end;
         }
         ControlFlow::Continue(())
     }
 
-    fn continue_attempts(&mut self, phrase: &Phrase, numbers: &Range<usize>, end: usize) -> ControlFlow<B> {
-        for index in 0..self.attempts.len() {
-            let Attempt { step, window, start } = self.attempts[index].clone();
-            if window.contains(&numbers.start) && phrase.continues.binary_search(&step).is_ok() {
-                self.pass(step, numbers.end, start..end)?;
+    fn take_phrase(&mut self, phrase: Phrase, words: &Range<usize>, place: &Range<usize>) -> ControlFlow<()> {
+        let is_awaited = words.start < self.horizon;
+        self.sentence += usize::from(!is_awaited || ends_sentence(self.text, self.visited..place.start));
+        self.visited = place.start;
+        let span = Span {
+            bytes: place.clone(),
+            words: words.clone(),
+            first_sentence: self.sentence,
+            last_sentence: self.sentence,
+            ..Span::default()
+        };
+        self.grammar.classes_of(phrase).iter().try_for_each(|&class| self.take(class, &span))
+    }
+
+    fn take(&mut self, class: Class, span: &Span) -> ControlFlow<()> {
+        let uses = &self.pass.uses[usize::from(class)];
+        for index in uses.continues.iter().map(|&index| usize::from(index)) {
+            let Some(attempts) = self.attempts.at(index) else { continue };
+            let step = &self.grammar.steps[index];
+            let [later, earlier] = attempts.each_ref().map(|attempt| {
+                let reaches = span.words.start.wrapping_sub(attempt.words.end) <= usize::from(step.gap)
+                    && (step.crosses_sentences || attempt.last_sentence == span.first_sentence)
+                    && !attempt.words.is_empty();
+                reaches.then(|| attempt.clone())
+            });
+            // Only a whole match is tried both ways, so that the work does not double at each step.
+            let tries = if matches!(step.then, Then::Report(_)) { 2 } else { 1 };
+            for attempt in [later, earlier].into_iter().flatten().take(tries) {
+                self.advance(index, attempt, span)?;
             }
         }
+        for &index in &uses.opens {
+            self.advance(index.into(), span.clone(), span)?;
+        }
         ControlFlow::Continue(())
     }
 
-    /// `place` satisfies a sequence up to and including `step`.
-    fn pass(&mut self, step: u16, next_word: usize, place: Range<usize>) -> ControlFlow<B> {
-        let passed = &self.grammar.steps[usize::from(step)];
-        if passed.ends_clause && !ends_clause(&self.text[place.end..]) {
+    /// `span` satisfies a step, and `attempt` the steps before it.
+    #[inline(always)]
+    fn advance(&mut self, index: usize, mut attempt: Span, span: &Span) -> ControlFlow<()> {
+        let step = &self.grammar.steps[index];
+        if step.ends_clause && !ends_clause(&self.text[span.bytes.end..]) {
             return ControlFlow::Continue(());
         }
-        if passed.is_last {
-            return (self.found)(&passed.rule, place);
+        attempt.bytes.end = span.bytes.end;
+        attempt.words.end = span.words.end;
+        attempt.last_sentence = span.last_sentence;
+        if attempt.verb.is_empty() {
+            attempt.verb = if step.is_verb { &span.bytes } else { &span.verb }.clone();
         }
-        let step = step + 1;
-        let window = next_word..next_word + self.grammar.steps[usize::from(step)].gap + 1;
-        let twin = |attempt: &&mut Attempt| attempt.step == step && attempt.window.contains(&window.start);
-        match self.attempts.iter_mut().find(twin) {
-            Some(attempt) => attempt.window.end = attempt.window.end.max(window.end),
-            None => self.attempts.push(Attempt { step, window, start: place.start }),
+        if attempt.order.is_empty() {
+            attempt.order = if step.is_order { &span.bytes } else { &span.order }.clone();
         }
-        ControlFlow::Continue(())
+        if step.is_noun {
+            attempt.noun_end = span.bytes.end;
+        }
+        match step.then {
+            Then::Report(number) => (self.report)(number, &attempt),
+            Then::Part(class) => self.take(class, &attempt),
+            Then::Next => {
+                let gap = usize::from(self.grammar.steps[index + 1].gap);
+                self.horizon = self.horizon.max(attempt.words.end + gap + 1);
+                self.attempts.add(index + 1, attempt);
+                ControlFlow::Continue(())
+            }
+        }
     }
 }

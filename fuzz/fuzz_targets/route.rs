@@ -21,7 +21,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let method = &METHODS[usize::from(*method) % METHODS.len()];
     let Ok(path) = String::from_utf8(spell(path, WORDS)) else { return };
     let ours = match classify(method, &path) {
-        Err(_) | Ok(Route::Ambiguous | Route::Unknown) => return,
+        Err(_) | Ok(Route::Ambiguous | Route::Unknown | Route::Grpc(_)) => return,
         Ok(Route::JsonRpc) => None,
         Ok(Route::Rest { operation, task, .. }) => Some((operation, task)),
     };

@@ -234,7 +234,7 @@ impl References {
 
     /// `id` names the task, except in a push call that names the task in another field.
     fn read_bare_id(&mut self, operation: Operation, dialect: Dialect, params: Value<'_>) -> Result<(), Refusal> {
-        if operation.is_push_config() && dialect.binding == Binding::Rest {
+        if operation.is_push_config() && dialect.binding != Binding::JsonRpc {
             return Ok(());
         }
         let is_given = |id: Option<Value<'_>>| id.and_then(Value::as_str).is_some_and(|id| !id.is_empty());

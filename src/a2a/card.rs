@@ -7,8 +7,6 @@ use super::{Binding, Version};
 
 /// Where a card is served, under an agent's address. The second is the older name.
 pub const PATHS: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
-/// Some cards say `REST` for `HTTP+JSON`.
-const REST_BINDINGS: [&str; 2] = ["HTTP+JSON", "REST"];
 
 /// Each version's list of interfaces, and the field that names an interface's binding.
 pub const INTERFACE_LISTS: [(&str, &str); 2] =
@@ -24,39 +22,53 @@ pub fn has_v03_shape(card: Value<'_>) -> bool {
 
 /// Whether a reply from a card's path is a card. Other routes can end in the same path.
 pub fn is_card(value: Value<'_>) -> bool {
-    let has_text = |name| value.field(name).is_some_and(Value::is_string);
-    let is_bare = || value.entries().count() == 1;
-    describes_an_agent(value) || (has_text("url") && (has_text("name") || is_bare()))
+    let is_basic = |key: &str| ["name", "description", "url", "version"].contains(&key);
+    let is_bare_card =
+        value.field("url").is_some_and(Value::is_string) && value.members().all(|(key, _)| is_basic(&key));
+    is_bare_card || describes_an_agent(value)
 }
 
 /// Whether it has a field that only a card has. An index page may well have a name and a URL.
 pub fn describes_an_agent(value: Value<'_>) -> bool {
     let has = |fields: &[&str]| fields.iter().any(|field| value.field(field).is_some());
     has(&["supportedInterfaces", "preferredTransport", "securitySchemes", "securityRequirements", "defaultInputModes"])
-        || (has(&["url"]) && has(&["skills", "capabilities", "protocolVersion", "signatures", "security"]))
+        || (has(&["url"])
+            && has(&[
+                "skills",
+                "capabilities",
+                "protocolVersion",
+                "signatures",
+                "security",
+                "additionalInterfaces",
+                "documentationUrl",
+                "iconUrl",
+                "provider",
+            ]))
         || (has(&["name"]) && has(&["skills"]) && has(&["capabilities"]))
 }
 
-/// Whether the guard carries the binding in `field`.
-pub fn is_carried(interface: Value<'_>, field: &str) -> bool {
-    Interface::binding_of(interface, field).is_some()
+/// The binding that `field` names, if it is one of A2A's three.
+pub fn binding_of(interface: Value<'_>, field: &str) -> Option<Binding> {
+    match interface.text_field(field).unwrap_or_default().to_ascii_uppercase().as_str() {
+        "" | "JSONRPC" => Some(Binding::JsonRpc),
+        // Some cards say `REST`.
+        "HTTP+JSON" | "REST" => Some(Binding::Rest),
+        "GRPC" => Some(Binding::Grpc),
+        _ => None,
+    }
 }
 
 pub struct Interface<'d> {
     pub url: Value<'d>,
-    /// `None` for one that the guard does not carry.
     pub binding: Option<Binding>,
     pub tenant: Option<Cow<'d, str>>,
     pub version: Version,
 }
 
-impl Interface<'_> {
-    fn binding_of(interface: Value<'_>, field: &str) -> Option<Binding> {
-        let name = interface.text_field(field).unwrap_or_default();
-        if name.is_empty() || name.eq_ignore_ascii_case("JSONRPC") {
-            return Some(Binding::JsonRpc);
-        }
-        REST_BINDINGS.iter().any(|rest| name.eq_ignore_ascii_case(rest)).then_some(Binding::Rest)
+impl<'d> Interface<'d> {
+    /// `None` for gRPC, whose address has no path.
+    pub fn web_url(&self) -> Option<Cow<'d, str>> {
+        self.binding.filter(|binding| *binding != Binding::Grpc).and(self.url.as_str())
     }
 }
 
@@ -70,7 +82,7 @@ pub fn interfaces(card: Value<'_>) -> impl Iterator<Item = Interface<'_>> {
         Some(Interface {
             version: if is_v03 { Version::V03 } else { Version::V1 },
             url: interface.field("url")?,
-            binding: Interface::binding_of(interface, field),
+            binding: binding_of(interface, field),
             tenant: interface.text_field("tenant").filter(|tenant| !tenant.is_empty()),
         })
     })

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use http::StatusCode;
 
 use super::call::Envelope;
+use super::grpc::status;
 use super::json::quote;
 use super::{Binding, Version};
 use crate::refusal::{Reason, Refusal};
@@ -20,6 +21,8 @@ pub struct Fault {
     status: u16,
     code: Option<i32>,
     message: Cow<'static, str>,
+    /// The guard's own name for it.
+    label: &'static str,
     /// `ErrorInfo`'s reason and domain. The Python client picks its exception by the reason.
     info: (&'static str, &'static str),
     /// A stock agent gives this error, so JSON-RPC carries it in a 200.
@@ -39,6 +42,7 @@ impl From<&Refusal> for Fault {
             status: refusal.status,
             code: refusal.code,
             message: refusal.message.clone(),
+            label: refusal.reason.label(),
             info: stock_reason.map_or((refusal.reason.label(), "a2a-guard"), |reason| (reason, "a2a-protocol.org")),
             stock: stock_reason.is_some(),
         }
@@ -47,7 +51,14 @@ impl From<&Refusal> for Fault {
 
 impl Fault {
     pub fn of_agent(status: u16, kind: &'static str, message: &'static str) -> Self {
-        Self { status, code: Some(-32603), message: message.into(), info: (kind, "a2a-guard"), stock: false }
+        Self {
+            status,
+            code: Some(-32603),
+            message: message.into(),
+            label: kind,
+            info: (kind, "a2a-guard"),
+            stock: false,
+        }
     }
 
     pub fn reply(&self, envelope: &Envelope) -> ErrorReply {
@@ -69,8 +80,11 @@ impl Fault {
     }
 
     fn json(&self, envelope: &Envelope) -> String {
-        let message = quote(&self.message);
         let (reason, domain) = (self.info.0.to_ascii_uppercase(), self.info.1);
+        if envelope.dialect.binding == Binding::Grpc {
+            return status::own_error(self.grpc_code(), &self.message, (&reason, domain), self.label);
+        }
+        let message = quote(&self.message);
         let details = format!(
             r#"[{{"@type":"type.googleapis.com/google.rpc.ErrorInfo","reason":"{reason}","domain":"{domain}"}}]"#
         );
@@ -89,6 +103,19 @@ impl Fault {
             Version::V1 => format!("{{{error}}}"),
             // The three SDKs each have a shape for 0.3 REST. This is all of them.
             Version::V03 => format!(r#"{{"code":{code},"message":{message},{error}}}"#),
+        }
+    }
+
+    fn grpc_code(&self) -> u8 {
+        match (self.status, self.code) {
+            (404, Some(-32001)) => status::NOT_FOUND,
+            (404, _) | (_, Some(-32601)) => status::UNIMPLEMENTED,
+            (401, _) => status::UNAUTHENTICATED,
+            (403, _) if self.label != Reason::ContentType.label() => status::PERMISSION_DENIED,
+            (413 | 429, _) => status::RESOURCE_EXHAUSTED,
+            (408 | 504, _) => status::DEADLINE_EXCEEDED,
+            (500.., _) => status::UNAVAILABLE,
+            _ => status::INVALID_ARGUMENT,
         }
     }
 

@@ -4,6 +4,7 @@ pub mod call;
 pub mod card;
 pub mod content;
 pub mod error;
+pub mod grpc;
 pub mod json;
 mod operation;
 pub mod reply;

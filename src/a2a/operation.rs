@@ -25,6 +25,7 @@ pub enum Operation {
 pub enum Binding {
     JsonRpc,
     Rest,
+    Grpc,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +42,7 @@ pub struct Dialect {
 
 impl Dialect {
     pub const JSON_RPC: Self = Self { binding: Binding::JsonRpc, version: Version::V1 };
+    pub const GRPC: Self = Self { binding: Binding::Grpc, version: Version::V1 };
     pub const REST: Self = Self { binding: Binding::Rest, version: Version::V1 };
 }
 

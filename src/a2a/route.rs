@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use http::Method;
 use percent_encoding::percent_decode_str;
 
-use super::{Binding, Dialect, Operation, Version};
+use super::{Binding, Dialect, Operation, Version, grpc};
 use crate::refusal::Refusal;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +19,8 @@ pub enum Route {
         /// How much of the path comes before the route's own segments.
         prefix_length: usize,
     },
+    /// `None` for a method that the guard does not carry.
+    Grpc(Option<&'static grpc::Method>),
     /// Servers would read this path in different ways.
     Ambiguous,
     Unknown,
@@ -32,6 +34,7 @@ impl Route {
     pub fn operation(&self) -> Option<Operation> {
         match self {
             Self::Rest { operation, .. } => Some(*operation),
+            Self::Grpc(method) => method.map(|method| method.operation),
             _ => None,
         }
     }
@@ -48,7 +51,7 @@ impl Route {
             Self::Rest { operation: Operation::Index, .. } => Some(Mount::Index(path)),
             Self::Rest { operation: Operation::Card | Operation::Health | Operation::Extra, .. } => None,
             Self::Rest { prefix_length, .. } => Some(Mount::Rest(&path[..*prefix_length])),
-            Self::Ambiguous | Self::Unknown => None,
+            Self::Grpc(_) | Self::Ambiguous | Self::Unknown => None,
         }
     }
 
@@ -56,6 +59,8 @@ impl Route {
         match self {
             Self::JsonRpc => Dialect::JSON_RPC,
             Self::Rest { version, .. } => Dialect { binding: Binding::Rest, version: *version },
+            Self::Grpc(Some(method)) => Dialect { binding: Binding::Grpc, version: method.version },
+            Self::Grpc(None) => Dialect::GRPC,
             Self::Ambiguous | Self::Unknown => Dialect::REST,
         }
     }

@@ -53,7 +53,7 @@ impl ConnectionLimit {
     /// If all slots are in use, the new one is evicted from the start.
     pub fn take(&self, limit: usize) -> Slot {
         let evicted = CancellationToken::new();
-        let mut slot = Slot { slots: self.clone(), ticket: None, ended: evicted.child_token(), evicted };
+        let mut slot = Slot { slots: self.clone(), limit, ticket: None, ended: evicted.child_token(), evicted };
         let mut table = self.0.lock();
         table.open += 1;
         if table.taken < limit || table.evict() {
@@ -77,6 +77,7 @@ impl ConnectionLimit {
 
 pub struct Slot {
     slots: ConnectionLimit,
+    limit: usize,
     ticket: Option<(usize, u64)>,
     evicted: CancellationToken,
     /// By an eviction, or for want of memory.
@@ -92,6 +93,11 @@ impl Slot {
     fn refusal(&self) -> Refusal {
         let refusal = Refusal::from(Reason::Overloaded);
         if self.evicted.is_cancelled() { refusal } else { refusal.fixed_by("raise limits.buffered_bytes") }
+    }
+
+    /// For a stream on this slot's connection, which needs a connection to the agent as any request does.
+    pub fn another(&self) -> Self {
+        self.slots.take(self.limit)
     }
 
     /// Cancelling this ends the connection as an eviction does.

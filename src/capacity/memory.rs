@@ -22,6 +22,8 @@ pub enum Part {
     Head,
     Body,
     Reply,
+    /// A gRPC message from the agent, and then its JSON.
+    Frame,
     /// The tasks that a list has gathered.
     List,
     /// Parse trees and copies, while a large text is read.
@@ -29,7 +31,7 @@ pub enum Part {
 }
 
 impl Part {
-    const ALL: [Self; 5] = [Self::Head, Self::Body, Self::Reply, Self::List, Self::Work];
+    const ALL: [Self; 6] = [Self::Head, Self::Body, Self::Reply, Self::Frame, Self::List, Self::Work];
 
     /// This much always fits, so that large calls cannot crowd out ordinary ones. The limit on connections
     /// bounds the sum. A head is charged for its copies too, and one of 16 KiB must fit.
@@ -53,7 +55,10 @@ impl Budget {
 
     /// `crowded_out` is cancelled if a stranger must give way to newer ones.
     pub fn charge(&self, crowded_out: CancellationToken) -> Charge {
-        Charge { budget: self.0.clone(), state: Mutex::new(State { parts: [0; 5], entry: Entry::new(crowded_out) }) }
+        Charge {
+            budget: self.0.clone(),
+            state: Mutex::new(State { parts: [0; Part::ALL.len()], entry: Entry::new(crowded_out) }),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! A body must be JSON in UTF-8. A page can send a few other types with no preflight.
 
-use http::{HeaderMap, HeaderValue, Method, header};
+use http::{HeaderMap, HeaderValue, Method, Version, header};
 use mime::Mime;
 
 use super::framing;
@@ -11,9 +11,12 @@ use crate::rewrite::headers::list;
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
+pub const GRPC: HeaderValue = HeaderValue::from_static("application/grpc");
+
 pub enum MediaType {
     Missing,
     NotJson,
+    Protobuf,
     /// Without parameters, as the agent gets it.
     Json {
         essence: HeaderValue,
@@ -33,6 +36,17 @@ impl MediaType {
         }
     }
 
+    /// `None` unless the request is a gRPC call. A page can send none: it needs a preflight, and trailers.
+    pub fn of_grpc(head: &Head) -> Option<Self> {
+        let value = head.headers.get(header::CONTENT_TYPE).filter(|_| head.version == Version::HTTP_2)?;
+        match value.as_bytes().strip_prefix(GRPC.as_bytes())? {
+            _ if head.method != Method::POST => None,
+            b"" | b"+proto" => Some(Self::Protobuf),
+            [b'+' | b';', ..] => Some(Self::NotJson),
+            _ => None,
+        }
+    }
+
     fn parse(value: &HeaderValue) -> Option<Self> {
         // The mime crate does not take the spaces that HTTP allows before a semicolon.
         let pieces: Vec<&str> = value.to_str().ok()?.split(';').map(str::trim).collect();
@@ -45,6 +59,7 @@ impl MediaType {
     pub fn for_agent(&self, has_body: bool) -> Option<HeaderValue> {
         match self {
             Self::Json { essence, .. } => Some(essence.clone()),
+            Self::Protobuf => Some(GRPC),
             Self::Missing | Self::NotJson => has_body.then_some(JSON),
         }
     }
@@ -61,7 +76,7 @@ impl MediaType {
     /// `may_lack_type` is for a request with no body, where none is needed.
     fn check(&self, may_lack_type: bool, headers: &HeaderMap) -> Result<(), Refusal> {
         match self {
-            Self::Json { .. } => Ok(()),
+            Self::Json { .. } | Self::Protobuf => Ok(()),
             Self::Missing if may_lack_type => Ok(()),
             _ => Err(refusal(headers.get(header::CONTENT_TYPE))),
         }

@@ -30,5 +30,5 @@ pub use findings::Findings;
 pub use head::Head;
 pub use identity::Caller;
 pub use jwt::{Issuer, KeySet};
-pub use media_type::MediaType;
+pub use media_type::{GRPC, MediaType};
 pub use policy::Policy;

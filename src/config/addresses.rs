@@ -119,6 +119,10 @@ impl Upstream {
         }
     }
 
+    pub fn origin(&self) -> String {
+        format!("{}://{}", if self.is_tls() { "https" } else { "http" }, self.authority())
+    }
+
     pub fn is_tls(&self) -> bool {
         matches!(self, Self::Tcp(url) if url.scheme() == "https")
     }

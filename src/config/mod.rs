@@ -35,6 +35,8 @@ pub use settings::{ForwardedHeader, Limits, LogFormat, LogLevel, Settings};
 pub use token_header::TokenHeader;
 pub use values::{Allowed, Expiry, Identity, Observed, TokenDigest};
 
+use crate::a2a::Binding;
+
 /// Says where the fault is, what it is and how to mend it. It never quotes a value.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -84,11 +86,13 @@ impl Config {
         Self::read(sources, Some(self))
     }
 
-    /// Settings that hold only `listen` and `upstream`, if the file gives both well, whatever else is wrong with it.
+    /// Settings that hold only `listen` and the upstreams, if the file gives those well, whatever else is wrong with it.
     pub fn addresses(sources: &Sources) -> Option<Settings> {
         let mut table: toml::Table = file::read_text(sources.flags.config.as_deref()?).ok()?.parse().ok()?;
+        let grpc_upstream = table.get("agent").and_then(|agent| agent.get("grpc_upstream")).cloned();
         table.retain(|key, _| matches!(key, "listen" | "upstream"));
         let mut settings: Settings = Some(table).filter(|table| table.len() == 2)?.try_into().ok()?;
+        settings.agent.grpc_upstream = grpc_upstream.map(toml::Value::try_into).transpose().ok()?;
         sources.of_addresses().apply(&mut settings).ok()?;
         let loops = settings.listen.iter().any(|address| settings.upstream.leads_to(address));
         (!loops).then_some(settings)
@@ -144,13 +148,13 @@ impl Config {
         for address in settings.listen.iter() {
             let key: &[&str] = if settings.listen.is_overridden { &[] } else { &["listen"] };
             self.check_bind_rule(address).map_err(|message| Problem::at(key, message))?;
-            if settings.upstream.leads_to(address) {
+            if settings.upstreams().any(|upstream| upstream.leads_to(address)) {
                 let fix = "Move the agent to another port, such as 10080, and give that as the upstream";
                 return Err(Problem::at(key, format!("the upstream is the guard's own address, {address}. {fix}")));
             }
         }
         settings.check_issuers()?;
-        if settings.agent.ca_file.is_some() && !settings.upstream.is_tls() {
+        if settings.agent.ca_file.is_some() && !settings.upstreams().any(Upstream::is_tls) {
             let message = "agent.ca_file is set, but the upstream is not https://. Change one of them";
             return Err(Problem::at(&["agent", "ca_file"], message));
         }
@@ -171,6 +175,10 @@ impl Config {
             "{address} is not a loopback address, and no token is configured. Listen on 127.0.0.1, \
              or set A2A_PEER_TOKENS or A2A_BEARER_TOKEN, or run `a2a-guard peer add`"
         ))
+    }
+
+    pub fn carries(&self, binding: Option<Binding>) -> bool {
+        binding.is_some_and(|binding| binding != Binding::Grpc || self.settings.agent.grpc_upstream.is_some())
     }
 
     pub fn doors_apply(&self) -> bool {

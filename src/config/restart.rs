@@ -13,7 +13,18 @@ pub fn keep_running_values(new: &mut Settings, running: &Settings) -> Vec<&'stat
             }
         )*};
     }
-    keep!(listen, upstream, state_dir, workers, store, agent.ca_file, metrics.listen, log.format, log.level);
+    keep!(
+        listen,
+        upstream,
+        state_dir,
+        workers,
+        store,
+        agent.ca_file,
+        agent.grpc_upstream,
+        metrics.listen,
+        log.format,
+        log.level
+    );
     keep!(ownership.expire_seconds, ownership.store_bytes, audit.file_bytes, audit.files, audit.head_log_seconds);
     keep!(audit.stdout);
     // Callers' tokens would go on in plain text, unnoticed.

@@ -132,6 +132,7 @@ pub struct Tls {
 }
 
 table!(Agent {
+    grpc_upstream: Option<Upstream> = None,
     ca_file: Option<PathBuf> = None,
     token: Option<Secret> = None,
     token_file: Option<PathBuf> = None,
@@ -244,6 +245,11 @@ impl Settings {
             rest if rest.is_empty() || rest.starts_with('?') => Some(format!("/{rest}")),
             _ => None,
         }
+    }
+
+    /// The agent's port, and its gRPC port if it has one.
+    pub fn upstreams(&self) -> impl Iterator<Item = &Upstream> {
+        [&self.upstream].into_iter().chain(&self.agent.grpc_upstream)
     }
 
     /// Where the agent's own paths begin: under the public URL's path, if that is not taken off.

@@ -89,9 +89,12 @@ impl Config {
     }
 
     fn sends_tokens_in_the_clear(&self) -> bool {
-        let (upstream, credentials) = (&self.settings.upstream, &self.credentials);
+        let credentials = &self.credentials;
         let has_token = credentials.has_agent_token() || self.settings.agent.forward_token;
-        has_token && matches!(upstream, Upstream::Tcp(_)) && !upstream.is_tls() && upstream.loopback_address().is_none()
+        let is_in_the_clear = |upstream: &Upstream| {
+            matches!(upstream, Upstream::Tcp(_)) && !upstream.is_tls() && upstream.loopback_address().is_none()
+        };
+        has_token && self.settings.upstreams().any(is_in_the_clear)
     }
 
     pub fn observed_doors(&self) -> impl Iterator<Item = &'static str> {

@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::{Request, Response};
 use parking_lot::Mutex;
+use pingora_core::protocols::Stream;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use url::Url;
 
 use super::h1::{AgentConnection, AgentResponse};
+use super::io::Io;
 use crate::config::{Config, KeyFile, Upstream};
 use crate::observe::AgentFault;
 use crate::tls;
@@ -20,6 +22,8 @@ const CONNECT_TIME: Duration = Duration::from_secs(5);
 /// Shorter than any common server keeps a connection (gunicorn: 2 s), since a call that meets a
 /// closing connection cannot be sent again.
 const IDLE_TIME: Duration = Duration::from_millis(1500);
+/// The caller's own deadline bounds a write to the agent.
+const SEND_TIME: Duration = Duration::from_secs(24 * 3600);
 const MAX_IDLE: usize = 512;
 const MAX_FETCH_BYTES: usize = 4 << 20;
 
@@ -32,7 +36,12 @@ pub struct Connector {
 
 impl Connector {
     pub fn to_upstream(config: &Config) -> Result<Self, String> {
-        match &config.settings.upstream {
+        Self::to_agent(&config.settings.upstream, config)
+    }
+
+    /// For either of the agent's ports.
+    pub fn to_agent(upstream: &Upstream, config: &Config) -> Result<Self, String> {
+        match upstream {
             Upstream::Tcp(url) => Self::to_url(url, config.key_files.agent_ca.as_ref()),
             upstream => Ok(Self::new(upstream.clone())),
         }
@@ -60,21 +69,30 @@ impl Connector {
     }
 
     async fn connect(&self) -> Result<AgentConnection, AgentFault> {
+        self.dial().await.map(AgentConnection::new)
+    }
+
+    /// The same server, for HTTP/2.
+    pub(super) fn for_http2(self) -> Self {
+        Self { tls: self.tls.as_ref().map(tls::for_http2), ..self }
+    }
+
+    pub(super) async fn dial(&self) -> Result<Stream, AgentFault> {
         let unreachable = |_| AgentFault::Connect;
         let connecting = async {
             let url = match &self.upstream {
                 Upstream::Unix(path) => {
-                    return Ok(AgentConnection::new(UnixStream::connect(path).await.map_err(unreachable)?));
+                    return Ok(Io::stream(UnixStream::connect(path).await.map_err(unreachable)?, SEND_TIME));
                 }
                 Upstream::Tcp(url) => url,
             };
             let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
             let socket = TcpStream::connect((host, url.port_or_known_default().unwrap_or_default())).await;
             let socket = socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket)).map_err(unreachable)?;
-            let Some(connector) = &self.tls else { return Ok(AgentConnection::new(socket)) };
+            let Some(connector) = &self.tls else { return Ok(Io::stream(socket, SEND_TIME)) };
             let name = host.to_owned().try_into().map_err(|_| AgentFault::Tls("use a DNS name or an IP address"))?;
             let stream = Box::pin(connector.connect(name, socket)).await;
-            Ok(AgentConnection::new(stream.map_err(|error| AgentFault::Tls(tls::advice(&error)))?))
+            Ok(Io::stream(stream.map_err(|error| AgentFault::Tls(tls::advice(&error)))?, SEND_TIME))
         };
         timeout(CONNECT_TIME, connecting).await.unwrap_or(Err(AgentFault::Connect))
     }

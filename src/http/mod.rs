@@ -5,10 +5,13 @@
 mod client;
 mod connector;
 mod h1;
+pub mod h2;
+mod inbound;
 mod io;
 mod pace;
 
 pub use client::Client;
 pub use connector::Connector;
-pub use h1::{AgentConnection, AgentResponse, CallerConnection, Inbound};
+pub use h1::{AgentResponse, CallerConnection};
+pub use inbound::Inbound;
 pub use pace::Pace;

@@ -34,7 +34,7 @@ pub enum Source {
 impl Source {
     /// `None` if a caller could have made an agent repeat a path of its choosing in the card.
     pub fn get(target: &str, names_version: bool) -> Option<Self> {
-        let has_path_in_query = route::query_of(target).iter().any(|(_, value)| value.contains('/'));
+        let has_path_in_query = route::query_of(target).iter().any(|(_, value)| value.contains(['/', '\\']));
         (target.len() <= LONGEST_TARGET && !has_path_in_query)
             .then(|| Self::Get { target: target.into(), names_version })
     }
@@ -66,12 +66,12 @@ pub struct Cards {
 
 impl Cards {
     /// Whether a card has named `mount` lately.
-    pub fn name_lately(&self, mount: Mount<'_>) -> bool {
+    pub fn has_named_lately(&self, mount: Mount<'_>) -> bool {
         self.source_of(mount).is_some_and(|(_, is_fresh)| is_fresh)
     }
 
     /// Whether a card named `mount` when it was last seen.
-    pub fn name(&self, mount: Mount<'_>) -> bool {
+    pub fn has_named(&self, mount: Mount<'_>) -> bool {
         self.source_of(mount).is_some()
     }
 
@@ -115,13 +115,19 @@ impl Cards {
     }
 }
 
+/// Whether a URL parser could resolve it to a path outside the one that it spells.
+fn may_climb(url: &str) -> bool {
+    url.contains(|letter: char| letter == '\\' || letter.is_control())
+        || url.to_ascii_lowercase().replace("%2e", ".").contains("..")
+}
+
 /// The paths that the agent gets from a client that follows `card`.
 fn paths_in(card: Value<'_>, settings: &Settings) -> HashSet<String> {
     let base = settings.public_url.as_ref().map_or("http://guard".into(), ToString::to_string);
     let links = Links::new(base, &settings.upstream);
     let mut paths = HashSet::new();
     for interface in card::interfaces(card).take(MAX_ENDPOINTS / 16) {
-        let Some(url) = interface.binding.and(interface.url.as_str()) else { continue };
+        let Some(url) = interface.web_url().filter(|url| !may_climb(url)) else { continue };
         let Some(path) = Links::path(&links.interface(&url)) else { continue };
         let path = settings.without_public_path(&path).unwrap_or(path).trim_end_matches('/').to_owned();
         if let Some(tenant) = &interface.tenant {
@@ -158,16 +164,16 @@ impl Search<'_> {
         }
         let settings = &self.config.settings;
         for path in [settings.agents_root()].into_iter().chain(mount.paths()) {
-            if !cards.name(mount) {
+            if !cards.has_named(mount) {
                 self.look_under(path).await?;
             }
         }
         for source in settings.routes.cards.iter().filter_map(|card| Source::get(&card.0, self.names_version)) {
-            if !cards.name(mount) {
+            if !cards.has_named(mount) {
                 self.look_at(&source).await?;
             }
         }
-        Ok(cards.name(mount))
+        Ok(cards.has_named(mount))
     }
 
     async fn look_under(&self, path: &str) -> Result<bool, AgentFault> {
@@ -187,9 +193,11 @@ impl Search<'_> {
         let (guard, config) = (self.guard, self.config);
         let fetch = async || {
             let response = match guard.agent.fetch_card(target, *names_version, self.permissions, config).await {
-                Ok(response) if !response.status().is_server_error() => response,
+                Ok(response) if response.status().is_success() || matches!(response.status().as_u16(), 404 | 410) => {
+                    response
+                }
                 Err(fault @ (AgentFault::Connect | AgentFault::Tls(_) | AgentFault::Timeout)) => return Err(fault),
-                // Some servers fail on any path that they do not know.
+                // A failure takes back nothing, and some servers fail on any path that they do not know.
                 Ok(_) | Err(_) => return Ok(false),
             };
             let document = reply::parse(response.body()).ok().flatten();

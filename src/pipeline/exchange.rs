@@ -11,9 +11,11 @@ use tokio::select;
 use tokio::sync::watch;
 use tokio::time::{sleep, sleep_until};
 
+use super::grpc;
 use super::guard::Guard;
 use super::ownership::OpenSend;
 use super::reply::{Inspected, Piece};
+use super::request::Call;
 use super::rights::Rights;
 use crate::a2a::json;
 use crate::capacity::{Charge, INLINE_BYTES, OpenCall, Part, Slot, Turn};
@@ -37,17 +39,19 @@ pub struct Exchange<'x> {
     pub(super) policy: &'x Arc<Policy>,
     pub(super) remote: &'x Remote,
     pub(super) outcome: Outcome<'x>,
-    pub(super) memory: &'x Charge,
+    pub(super) memory: &'x Arc<Charge>,
     /// What the call rests on, once it is admitted.
     pub(super) rights: Option<Rights>,
     /// The caller, until this request has been counted against one of its allowances.
     pub(super) debtor: Option<Caller>,
     /// A send whose answer is awaited even if its caller hangs up.
     pub(super) open_send: Option<OpenSend>,
+    /// Set for a gRPC call.
+    pub(super) grpc: Option<Box<grpc::Writer>>,
+    pub(super) inbound: Inbound<'x>,
     has_caller_left: bool,
     /// When an open stream is due a ping.
     next_ping: Option<Instant>,
-    inbound: &'x mut Inbound,
     slot: &'x mut Slot,
     later_policies: watch::Receiver<Arc<Policy>>,
     open_call: Option<OpenCall<'x>>,
@@ -60,10 +64,10 @@ impl<'x> Exchange<'x> {
         guard: &'x Guard,
         policy: &'x Arc<Policy>,
         later_policies: watch::Receiver<Arc<Policy>>,
-        inbound: &'x mut Inbound,
+        inbound: Inbound<'x>,
         remote: &'x Remote,
         slot: &'x mut Slot,
-        memory: &'x Charge,
+        memory: &'x Arc<Charge>,
     ) -> Self {
         let outcome = Outcome::new(&guard.observer, &policy.redactor, remote.address);
         Self {
@@ -75,6 +79,7 @@ impl<'x> Exchange<'x> {
             rights: None,
             debtor: None,
             open_send: None,
+            grpc: None,
             has_caller_left: false,
             next_ping: None,
             inbound,
@@ -101,6 +106,12 @@ impl<'x> Exchange<'x> {
         self.judge(room)
     }
 
+    /// Applies the limit on open calls again, with the sends that this caller has hung up on.
+    pub(super) fn count_abandoned_calls(&mut self) -> Result<(), Refusal> {
+        let limit = self.policy.limits().open_calls.get();
+        self.judge(self.open_call.as_ref().map_or(Ok(()), |call| call.check_with_abandoned(limit)))
+    }
+
     /// Keeps the connection from being evicted. Anyone can ask for a public route, so that gives no such hold.
     pub(super) fn hold_connection(&mut self) -> Result<(), Refusal> {
         self.is_admitted = true;
@@ -112,7 +123,7 @@ impl<'x> Exchange<'x> {
         let since = Instant::now();
         let body = select! {
             biased;
-            body = self.inbound.read_body(max_bytes, limits.body_time() / 2) => body,
+            body = self.inbound.read_body(max_bytes, self.memory, limits.body_time() / 2) => body,
             refusal = self.slot.evicted() => Err(refusal.into()),
             () = sleep(limits.body_time()) => Err(Refusal::from(Reason::RequestTimeout).fixed_by("raise limits.body_seconds").into()),
         };
@@ -120,16 +131,22 @@ impl<'x> Exchange<'x> {
         body
     }
 
+    /// From here on the agent may act on the call.
+    pub(super) fn begin_sending(&mut self, call: &Arc<Call>) {
+        self.outcome.reached_agent = true;
+        self.open_send = OpenSend::of(call, &self.policy.config);
+    }
+
     /// Takes memory for the agent's reply. It waits long for memory that others hold, since the agent's work is done.
     pub(super) async fn hold(&mut self, part: Part, bytes: usize) -> Result<(), Interruption> {
         let (memory, patience) = (self.memory, self.patience());
         if memory.try_set(part, bytes).is_err() {
-            Box::pin(self.await_agent(async { Ok(memory.set(part, bytes, patience).await) })).await??;
+            Box::pin(self.await_agent(memory.set(part, bytes, patience))).await?;
         }
         Ok(())
     }
 
-    fn patience(&self) -> Duration {
+    pub(super) fn patience(&self) -> Duration {
         self.policy.config.settings.agent.timeout() / 2
     }
 
@@ -143,9 +160,9 @@ impl<'x> Exchange<'x> {
     }
 
     /// Waits for the agent, unless it is too slow, the caller hangs up or is revoked, or the guard stops.
-    pub(super) async fn await_agent<T>(
+    pub(super) async fn await_agent<T, E: Into<Interruption>>(
         &mut self,
-        work: impl Future<Output = Result<T, AgentFault>>,
+        work: impl Future<Output = Result<T, E>>,
     ) -> Result<T, Interruption> {
         // An agent that always has more to say would never let the `select!` get to this.
         if self.later_policies.has_changed().unwrap_or(false) {
@@ -158,7 +175,7 @@ impl<'x> Exchange<'x> {
             let wake_at = self.next_ping.map_or(deadline, |ping| ping.min(deadline));
             let wake = select! {
                 biased;
-                result = &mut work => Wake::Done(result.map_err(Interruption::from)),
+                result = &mut work => Wake::Done(result.map_err(Into::into)),
                 () = self.inbound.hung_up(), if !self.has_caller_left => Wake::HungUp,
                 () = sleep_until(wake_at.into()) => Wake::Time,
                 Ok(()) = self.later_policies.changed() => Wake::Reloaded,
@@ -184,6 +201,7 @@ impl<'x> Exchange<'x> {
     async fn go_on_alone(&mut self) -> Result<(), Interruption> {
         self.has_caller_left = true;
         let send = self.open_send.take().ok_or(Interruption::CallerLeft)?;
+        self.open_call.iter_mut().for_each(OpenCall::abandon);
         // Without this record the task is still its caller's once the agent answers.
         let _ = send.record(&*self.guard.store, &self.policy.config).await;
         Ok(())
@@ -194,20 +212,18 @@ impl<'x> Exchange<'x> {
             return Err(Stop::CallerLeft);
         }
         let since = Instant::now();
-        let piece = inspected.into_piece();
+        let mut piece = inspected.into_piece();
+        if let Piece::Whole { status, headers, .. } | Piece::StreamHead { status, headers } = &mut piece {
+            self.stamp(*status, headers);
+        }
         if matches!(&piece, Piece::StreamHead { .. }) || matches!(&piece, Piece::Events(bytes) if !bytes.is_empty()) {
+            self.open_send = None;
             self.next_ping = self.policy.limits().ping_time().map(|quiet| since + quiet);
         }
         let result = match piece {
-            Piece::Whole { status, mut headers, body } => {
-                self.stamp(status, &mut headers);
-                self.inbound.reply(status, headers, body.as_deref()).await
-            }
-            Piece::StreamHead { status, mut headers } => {
-                self.open_send = None;
-                self.stamp(status, &mut headers);
-                self.inbound.start_stream(status, headers).await
-            }
+            piece if self.grpc.is_some() => Box::pin(grpc::write(piece, self)).await,
+            Piece::Whole { status, headers, body } => self.inbound.reply(status, headers, body.as_deref()).await,
+            Piece::StreamHead { status, headers } => self.inbound.start_stream(status, headers).await,
             Piece::Events(bytes) => self.inbound.write(&bytes).await,
             Piece::LastEvents(bytes) => self.inbound.finish(&bytes).await,
         };
@@ -232,6 +248,11 @@ impl<'x> Exchange<'x> {
 
     /// Records the outcome, and tells the caller of an error that it has not heard of yet.
     pub(super) async fn finish(mut self, result: Result<Served, Stop>) {
+        // The task may go on although its send has timed out, at the guard or by its gRPC deadline.
+        let has_timed_out = result.is_err() || self.outcome.status == Some(StatusCode::GATEWAY_TIMEOUT.as_u16());
+        if let Some(send) = self.open_send.take_if(|_| has_timed_out) {
+            let _ = Box::pin(send.record(&*self.guard.store, &self.policy.config)).await;
+        }
         if self.is_admitted {
             self.slot.release();
         }

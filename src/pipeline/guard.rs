@@ -30,7 +30,7 @@ pub struct Guard {
     /// Cancelled once the grace period is over.
     pub stopped: CancellationToken,
     pub(super) open_calls: OpenCalls,
-    pub(super) pool: Pool,
+    pub(super) pool: Arc<Pool>,
     pub(super) cards: Cards,
     /// What the log has said of the card already.
     card_warnings: Mutex<HashSet<String>>,
@@ -48,7 +48,7 @@ impl Guard {
             draining: CancellationToken::new(),
             stopped: CancellationToken::new(),
             open_calls: OpenCalls::default(),
-            pool: Pool::default(),
+            pool: Arc::default(),
             cards: Cards::default(),
             card_warnings: Mutex::default(),
         })

@@ -7,6 +7,7 @@ mod agent;
 mod allowance;
 mod cards;
 mod exchange;
+mod grpc;
 mod guard;
 mod jwks;
 pub mod liveness;

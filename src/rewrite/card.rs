@@ -7,7 +7,7 @@ use super::card_security;
 use super::links::Links;
 use crate::a2a::card::{self, INTERFACE_LISTS};
 use crate::a2a::json::{self, Document, Edits, Members, Value};
-use crate::a2a::reply;
+use crate::a2a::{Binding, reply};
 use crate::config::Config;
 
 pub struct Rewritten {
@@ -47,12 +47,12 @@ fn respell_scopes(reply: &[u8], shape: ScopeShape) -> Option<Rewritten> {
 fn lead_to_the_guard(reply: &[u8], options: CardOptions, mut links: Links, config: &Config) -> Option<Rewritten> {
     let document = reply::parse(reply).ok()??;
     let mut moved_links = Vec::new();
-    let relinked = document.edited(relink(card_in(&document)?, &mut links, &mut moved_links));
+    let relinked = document.edited(relink(card_in(&document)?, &mut links, &mut moved_links, config));
 
     let document = reply::parse(relinked.as_ref().map_or(reply, String::as_bytes)).ok()??;
     let card = card_in(&document)?;
     let mut members = Members::of(Some(card));
-    drop_other_bindings(card, &mut members);
+    drop_other_bindings(card, &mut members, config);
     if config.credentials.token_mode {
         card_security::require_credentials(card, &mut members, options.is_old_rest, config);
     }
@@ -77,14 +77,18 @@ fn card_in<'d>(document: &'d Document<'_>) -> Option<Value<'d>> {
     Some(reply::result(document.root())).filter(|card| card.is_object() && card.get("error").is_none())
 }
 
-fn relink(card: Value<'_>, links: &mut Links, moved_links: &mut Vec<String>) -> Edits {
+fn relink(card: Value<'_>, links: &mut Links, moved_links: &mut Vec<String>, config: &Config) -> Edits {
     let mut edits = Edits::default();
     let mut interfaces = HashSet::new();
     for interface in card::interfaces(card) {
         interfaces.insert(interface.url.position());
-        let Some(url) = interface.binding.and(interface.url.as_str()) else { continue };
-        links.learn_interface(&url);
-        let moved = links.interface(&url);
+        let Some(url) = interface.url.as_str().filter(|_| config.carries(interface.binding)) else { continue };
+        let moved = if interface.binding == Some(Binding::Grpc) {
+            links.host_and_port()
+        } else {
+            links.learn_interface(&url);
+            links.interface(&url)
+        };
         if moved != url {
             edits.replace_text(interface.url, &moved);
         }
@@ -107,17 +111,18 @@ fn for_each_link<'d>(value: Value<'d>, visit: &mut impl FnMut(Value<'d>)) {
     members.chain(value.items()).for_each(|child| for_each_link(child, visit));
 }
 
-/// A gRPC interface is a way around the guard.
-fn drop_other_bindings(card: Value<'_>, members: &mut Members) {
+/// An interface that the guard does not carry is a way around it.
+fn drop_other_bindings(card: Value<'_>, members: &mut Members, config: &Config) {
+    let is_carried = |interface: Value<'_>, field: &str| config.carries(card::binding_of(interface, field));
     let carried = |list, field| {
-        card.field(list).into_iter().flat_map(Value::items).filter(move |&entry| card::is_carried(entry, field))
+        card.field(list).into_iter().flat_map(Value::items).filter(move |&entry| is_carried(entry, field))
     };
     for (list, field) in INTERFACE_LISTS {
         if card.field(list).is_some_and(|all| all.items().count() != carried(list, field).count()) {
             members.set(list, json::array(carried(list, field).map(Value::raw)));
         }
     }
-    if !card::is_carried(card, "preferredTransport") {
+    if !is_carried(card, "preferredTransport") {
         let mut others = INTERFACE_LISTS.into_iter().rev().flat_map(|(list, field)| {
             carried(list, field).filter_map(move |entry| Some((entry.field("url")?, entry.field(field))))
         });
@@ -180,6 +185,13 @@ mod tests {
             "capabilities": card["capabilities"],
         });
         assert_eq!(rewritten(&card, ""), Some(want));
+    }
+
+    #[test]
+    fn grpc_leads_to_the_guard_once_its_port_is_known() {
+        let card = |url| json!({"url": url, "preferredTransport": "GRPC"});
+        let settings = "agent.grpc_upstream = 'http://127.0.0.1:50051'";
+        assert_eq!(rewritten(&card("http://127.0.0.1:50051"), settings), Some(card("guard:9900")));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Makes a card name the credentials that the guard takes.
 
+use std::collections::HashSet;
+
 use crate::a2a::card;
 use crate::a2a::json::{self, Members, Value, quote};
 use crate::config::{Config, Jwt, KeySource, TokenHeader};
@@ -147,7 +149,7 @@ pub fn require_credentials(card: Value<'_>, members: &mut Members, is_old_rest: 
 /// Every way in needs one of the guard's credentials, and may also need a key that the agent checks.
 struct Requirement {
     own: Vec<Scheme>,
-    passing: Vec<String>,
+    passing: HashSet<String>,
 }
 
 impl Requirement {
@@ -159,17 +161,17 @@ impl Requirement {
         // 0.3's ProtoJSON has the new shape under the old name.
         let is_v1 = field == "securityRequirements"
             || all.iter().flatten().any(|way| way.get("schemes").is_some_and(Value::is_object));
-        let (mut ways, mut changed) = (Vec::new(), false);
+        let (mut ways, mut seen, mut changed) = (Vec::new(), HashSet::new(), false);
         for (own, alternative) in self.own.iter().flat_map(|own| all.iter().map(move |way| (own, *way))) {
             let schemes = if is_v1 { alternative.and_then(|way| way.field("schemes")) } else { alternative };
             let mut names = Members::of(schemes);
-            names.remove_if(|name| name != own.name && !self.passing.iter().any(|passing| passing == name));
+            names.remove_if(|name| name != own.name && !self.passing.contains(name));
             if schemes.and_then(|schemes| schemes.get(&own.name)).is_none() {
                 names.set(&own.name, if is_v1 { format!(r#"{{"list":{}}}"#, own.scopes) } else { own.scopes.clone() });
             }
             changed |= names.changed();
             let way = if is_v1 { format!(r#"{{"schemes":{}}}"#, names.to_json()) } else { names.to_json() };
-            if !ways.contains(&way) {
+            if seen.insert(way.clone()) {
                 ways.push(way);
             }
         }

@@ -59,6 +59,12 @@ impl Links {
         }
     }
 
+    /// The guard's address as gRPC libraries take it.
+    pub fn host_and_port(&self) -> String {
+        let address = |url: Url| Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?));
+        web_url(&self.base).and_then(address).unwrap_or_default()
+    }
+
     /// The path of a URL that leads to the guard, as the caller sends it.
     pub fn path(url: &str) -> Option<String> {
         Some(web_url(url)?.path().to_owned())
@@ -73,10 +79,10 @@ impl Links {
             Some(_) => return (!keeps_prefix && !prefix.is_empty()).then(|| format!("{prefix}{text}")),
             None => web_url(text)?,
         };
-        // An agent may call itself by its machine's name or address.
-        let is_machine = url.domain().is_none_or(|name| !name.contains('.'));
-        let has_own_port = url.port().is_some() && self.own.iter().any(|own| own.port() == url.port());
-        if url.origin() == base.origin() || !(self.is_own(&url) || (is_machine && has_own_port)) {
+        // An agent may call itself by any of its machine's names.
+        let is_on_own_port =
+            |own: &Url| url.port().is_some() && own.port() == url.port() && own.scheme() == url.scheme();
+        if url.origin() == base.origin() || !(self.is_own(&url) || self.own.iter().any(is_on_own_port)) {
             return None;
         }
         let start = if keeps_prefix { self.base.strip_suffix(prefix)? } else { &self.base };
@@ -107,7 +113,7 @@ mod tests {
             ("http://127.0.0.1:10080/a?b=c", false, Some("https://pub.example/outer/a?b=c")),
             ("//localhost:10080/a", false, Some("https://pub.example/outer/a")),
             ("http://buildbox:10080/a", false, Some("https://pub.example/outer/a")),
-            ("http://192.0.2.1:10080/a", false, Some("https://pub.example/outer/a")),
+            ("http://agent.internal:10080/a", false, Some("https://pub.example/outer/a")),
             ("/a", false, Some("/outer/a")),
             ("http://127.0.0.1:10080/outer/a", true, Some("https://pub.example/outer/a")),
             ("/outer/a", true, None),

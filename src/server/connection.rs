@@ -7,10 +7,10 @@ use tokio::net::TcpStream;
 use tokio::select;
 use tokio::time::{Instant, sleep_until};
 
-use super::handshake;
+use super::{handshake, streams};
 use crate::capacity::Slot;
 use crate::check::Remote;
-use crate::http::CallerConnection;
+use crate::http::{CallerConnection, Inbound};
 use crate::observe::{GaugeGuard, Stop};
 use crate::pipeline::{self, Exchange, Guard};
 use crate::refusal::{Reason, Refusal};
@@ -26,27 +26,35 @@ pub async fn serve(guard: Arc<Guard>, socket: TcpStream, mut remote: Remote, mut
         None => Some(CallerConnection::new(socket, guard.current_policy().limits().send_time())),
     };
     let Some(connection) = connection else { return };
-    select! {
+    let http2 = select! {
         biased;
-        () = slot.gone() => {}
-        _ = serve_requests(&guard, connection, &remote, &mut slot, accepted) => {}
+        () = slot.gone() => None,
+        http2 = serve_requests(&guard, connection, &remote, &mut slot, accepted) => http2,
+    };
+    if let Some(connection) = http2 {
+        Box::pin(streams::serve(&guard, connection, &remote, &slot)).await;
     }
 }
 
+/// Gives the connection back if it turns out to be HTTP/2.
 async fn serve_requests(
     guard: &Guard,
     mut connection: CallerConnection,
     remote: &Remote,
     slot: &mut Slot,
     accepted: Instant,
-) -> Option<()> {
+) -> Option<CallerConnection> {
     let mut policies = guard.policy.subscribe();
     let mut policy = policies.borrow_and_update().clone();
     let memory = Arc::new(guard.budget.charge(slot.ender()));
     let mut first_deadline = Some(accepted + policy.limits().head_time());
     loop {
         let deadline = first_deadline.unwrap_or_else(|| Instant::now() + policy.limits().idle_time());
-        let refusal = wait_for_request(guard, &mut connection, slot, deadline).await?.err();
+        let refusal = match wait_for_request(guard, &mut connection, slot, deadline, first_deadline.is_some()).await? {
+            Start::Http1 => None,
+            Start::Http2 => return Some(connection),
+            Start::Refused(refusal) => Some(refusal),
+        };
         // A connection that has been served is owed no reason.
         if refusal.is_some() && first_deadline.is_none() {
             return None;
@@ -70,10 +78,16 @@ async fn serve_requests(
         if matches!(head, Err(Stop::CallerLeft)) {
             return None;
         }
-        pipeline::serve(head, Exchange::new(guard, &policy, policies.clone(), &mut inbound, remote, slot, &memory))
-            .await;
+        let caller = Inbound::Http1(&mut inbound);
+        pipeline::serve(head, Exchange::new(guard, &policy, policies.clone(), caller, remote, slot, &memory)).await;
         connection = inbound.into_connection(limits.body_time(), slot.evicted()).await?;
     }
+}
+
+enum Start {
+    Http1,
+    Http2,
+    Refused(Refusal),
 }
 
 /// `None` if the connection is over.
@@ -82,17 +96,24 @@ async fn wait_for_request(
     connection: &mut CallerConnection,
     slot: &Slot,
     deadline: Instant,
-) -> Option<Result<(), Refusal>> {
+    is_first: bool,
+) -> Option<Start> {
     let idle_since = Instant::now();
     let draining = async {
         guard.draining.cancelled().await;
         sleep_until(idle_since + LAST_CALL).await;
     };
+    let start = async {
+        if !connection.has_request().await {
+            return None;
+        }
+        Some(if is_first && connection.is_http2().await { Start::Http2 } else { Start::Http1 })
+    };
     select! {
         biased;
-        has_request = connection.has_request() => has_request.then_some(Ok(())),
-        refusal = slot.evicted() => Some(Err(refusal)),
-        () = sleep_until(deadline) => Some(Err(Reason::RequestTimeout.into())),
+        start = start => start,
+        refusal = slot.evicted() => Some(Start::Refused(refusal)),
+        () = sleep_until(deadline) => Some(Start::Refused(Reason::RequestTimeout.into())),
         () = draining => None,
     }
 }

@@ -9,6 +9,7 @@ pub mod pages;
 mod reload;
 mod state_dir;
 mod store_watch;
+mod streams;
 mod systemd;
 
 use std::net::SocketAddr;

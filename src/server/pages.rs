@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use crate::capacity::{Charge, ConnectionLimit};
 use crate::check::Head;
-use crate::http::CallerConnection;
+use crate::http::{CallerConnection, Inbound};
 
 const MAX_CONNECTIONS: usize = 32;
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -60,6 +60,6 @@ async fn answer(socket: TcpStream, pages: &impl Pages) -> Option<()> {
     }
     .into_parts();
     inbound.close_after_reply();
-    inbound.reply(head.status, head.headers, Some(body.as_bytes())).await.ok()?;
+    Inbound::Http1(&mut inbound).reply(head.status, head.headers, Some(body.as_bytes())).await.ok()?;
     inbound.into_connection(DEADLINE, std::future::pending::<()>()).await.map(drop)
 }

@@ -9,7 +9,7 @@ use tokio_rustls::rustls::client::danger::{ServerCertVerified, ServerCertVerifie
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::{self, CertificateError, ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 
-use super::{CRYPTO, HTTP_1_1, check_handshake_signatures, pem};
+use super::{CRYPTO, HTTP_1_1, HTTP_2, check_handshake_signatures, pem};
 use crate::config::KeyFile;
 
 /// Trusts the CAs in a file, or else the system's.
@@ -45,6 +45,13 @@ fn connector(verifier: Arc<dyn ServerCertVerifier>) -> Result<TlsConnector, Stri
     let mut config = builder()?.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
     config.alpn_protocols = vec![HTTP_1_1.into()];
     Ok(Arc::new(config).into())
+}
+
+/// The same trust, for a server that speaks only HTTP/2.
+pub fn for_http2(connector: &TlsConnector) -> TlsConnector {
+    let mut config = ClientConfig::clone(connector.config());
+    config.alpn_protocols = vec![HTTP_2.into()];
+    Arc::new(config).into()
 }
 
 /// What the operator can do about a failed handshake.

@@ -9,7 +9,7 @@ use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use tokio_rustls::rustls::{self, DistinguishedName, ServerConfig};
 
-use super::{CRYPTO, HTTP_1_1, check_handshake_signatures, pem};
+use super::{CRYPTO, HTTP_1_1, HTTP_2, check_handshake_signatures, pem};
 use crate::config::{KeyFile, KeyFiles};
 
 pub struct ListenerTls {
@@ -33,7 +33,7 @@ impl ListenerTls {
             let fix = "Give the key of the first certificate in that file";
             format!("{} does not work with {}: {error}. {fix}", key.name, certificate.name)
         })?;
-        config.alpn_protocols = vec![HTTP_1_1.into()];
+        config.alpn_protocols = vec![HTTP_2.into(), HTTP_1_1.into()];
         Ok(Some(Self { acceptor: Arc::new(config).into(), expires }))
     }
 }

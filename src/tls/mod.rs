@@ -6,7 +6,7 @@ mod pem;
 
 use std::sync::{Arc, LazyLock};
 
-pub use client::{advice, client_config, pinning, trusting};
+pub use client::{advice, client_config, for_http2, pinning, trusting};
 pub use listener::{ListenerTls, client_verifier};
 pub use pem::{expiry, subject_name};
 use tokio_rustls::rustls::crypto::{CryptoProvider, aws_lc_rs};
@@ -14,6 +14,7 @@ use tokio_rustls::rustls::crypto::{CryptoProvider, aws_lc_rs};
 static CRYPTO: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
 
 const HTTP_1_1: &[u8] = b"http/1.1";
+const HTTP_2: &[u8] = b"h2";
 
 /// The handshake's proof that the other side holds its certificate's key. Both verifiers here need it.
 macro_rules! check_handshake_signatures {

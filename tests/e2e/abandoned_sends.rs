@@ -95,11 +95,12 @@ fn without_a_context_the_task_is_its_callers_once_the_agent_answers() {
 }
 
 #[test]
-fn the_wait_counts_as_an_open_call_and_ends_at_the_agents_timeout() {
+fn the_wait_counts_as_an_open_call_but_for_lists_and_cancels_and_ends_at_the_agents_timeout() {
     let slow = slow_agent();
     let guard = slow.guard("limits.open_calls = 1\nagent.timeout_seconds = 4");
     slow.give_up_on(&guard, Request::say("hello").by("alice"));
-    let poll = || guard.send(Request::rpc("ListTasks", json!({})).by("alice"));
+    let poll = || guard.send(Request::rpc("GetExtendedAgentCard", json!({})).by("alice"));
+    wait_until("a list to pass", || guard.send(Request::rpc("ListTasks", json!({})).by("alice")).verdict() == SERVED);
     poll().assert_refused(429, "too_many_streams");
     wait_until("the wait to end", || poll().verdict() == SERVED);
     guard.wait_for_metric(r#"a2a_guard_upstream_errors_total{kind="timeout"}"#, 1.0);

@@ -9,7 +9,9 @@ fn agent() -> Agent {
         let mut card = card_at(&format!("{own}/a2a/notes"));
         card["iconUrl"] = format!("{own}/icon.png").into();
         match request.target.as_str() {
-            target if target.starts_with("/files/") => Response::ok(json!({"name": "diary", "text": "private"})),
+            target if target.starts_with("/files/") => {
+                Response::ok(json!({"name": "diary", "url": "/", "text": "private"}))
+            }
             target if target.starts_with("/failing/") => Response::new(500, "text/plain", "private"),
             target if target.starts_with("/broken/") => Response::ok(format!("{{url: '{own}'}}")),
             target if target.starts_with("/page/") => Response::new(200, "text/html", own),

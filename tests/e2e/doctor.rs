@@ -68,9 +68,9 @@ fn a_sound_deployment_passes_and_the_agent_sees_only_harmless_requests() {
         [(setup.clone(), &["token"][..]), (setup.peers(&["alice"]), &["host_door", "browser_door"]), (with_doors, &[])]
     {
         let guard = setup.start();
-        assert_eq!(Report::on(&of(&guard)).fails(&[]).named("skip"), [&["certificate"], skipped].concat());
+        assert_eq!(Report::on(&of(&guard)).fails(&[]).named("skip"), [&["certificate", "grpc"], skipped].concat());
         let output = of(&guard).run(&["doctor"]);
-        assert_eq!((output.assert_exit(0).stdout.lines().count(), output.stderr.as_str()), (19, ""));
+        assert_eq!((output.assert_exit(0).stdout.lines().count(), output.stderr.as_str()), (20, ""));
         assert!(!output.says(&token_of("alice")) && !output.says(&token_of("metrics")));
     }
     assert!(
@@ -311,7 +311,7 @@ fn the_cards_text_is_printed_harmlessly() {
     let (setup, _agent) = sound(move |_, wire| wire.reply(Response::ok(&card)));
     let guard = setup.start();
     let lines = of(&guard).run(&["doctor"]).assert_exit(0).assert_says("forged").stdout.clone();
-    assert_eq!(lines.lines().count(), 19);
+    assert_eq!(lines.lines().count(), 20);
     for text in [lines, of(&guard).run(&["doctor", "--json"]).stdout] {
         assert!(text.len() < 5000 && text.chars().all(|c| c.is_ascii_graphic() || " \n".contains(c)), "{text:?}");
     }

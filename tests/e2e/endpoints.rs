@@ -194,3 +194,33 @@ fn members_beside_params_are_screened_and_pass() {
     let rows = [("honest", beside("a note"), SERVED), ("an injection", attack, refused(403, "prompt_injection"))];
     assert_rows(&Setup::before(&agent).start(), &agent, rows);
 }
+
+#[test]
+fn a_card_that_repeats_a_callers_text_teaches_nothing() {
+    let agent = Agent::answering(|request| {
+        let name = request.target.split_once("?agent=").map_or("", |(_, name)| name);
+        let name = percent_encoding::percent_decode_str(name).decode_utf8_lossy();
+        Response::ok(card_at(&format!("http://127.0.0.1:1/a2a/{name}")))
+    });
+    let guard = one_peer(&agent).start();
+    for name in ["..%2Fthreads", "..%5Cthreads", "%252e%252e%5Cthreads"] {
+        guard.send(Request::fetch(&format!("{ROOT_CARD}?agent={name}"))).assert_served();
+        assert_routes(&guard, &agent, &[], &["CALL /threads"]);
+    }
+}
+
+#[test]
+fn a_card_that_fails_once_takes_nothing_back() {
+    let target = "/x/.well-known/notes/agent-card.json";
+    let agent = Agent::scripted(move |request, wire| match request.get("User-Agent") {
+        Some("a2a-guard-routes") => wire.reply(Response::new(429, "text/plain", "later")),
+        _ if request.target == target => wire.reply(Response::ok(card(&[("/talk", "JSONRPC", "")]))),
+        _ => stock(request, wire),
+    });
+    let guard = one_peer(&agent).start();
+    guard.send(Request::fetch(target)).assert_served();
+    while agent.card_lookups().is_empty() {
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        assert_routes(&guard, &agent, &["CALL /talk"], &[]);
+    }
+}

@@ -16,6 +16,8 @@ mod doctor;
 mod doors;
 mod endpoints;
 mod forwarding;
+mod grpc;
+mod http2;
 mod jwt;
 mod observing;
 mod ownership;

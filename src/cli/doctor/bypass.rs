@@ -2,7 +2,7 @@
 
 use super::report::Check;
 use crate::cli::seal;
-use crate::config::{Config, Upstream};
+use crate::config::{Config, Settings, Upstream};
 use crate::http::Connector;
 use crate::server::bypass::{Bypass, listeners_on, local_port, outside_listeners};
 
@@ -43,7 +43,12 @@ async fn is_there(config: &Config) -> bool {
 /// A sealed agent fails this too: one `nft flush ruleset` would open it to the network.
 pub fn agent_address(config: &Config) -> Check {
     let settings = &config.settings;
-    let port = match (&settings.upstream, local_port(&settings.upstream)) {
+    let grpc = settings.agent.grpc_upstream.as_ref().map(|grpc| address_of(grpc, settings));
+    grpc.filter(Check::failed).unwrap_or_else(|| address_of(&settings.upstream, settings))
+}
+
+fn address_of(upstream: &Upstream, settings: &Settings) -> Check {
+    let port = match (upstream, local_port(upstream)) {
         (_, Some(port)) => port,
         (Upstream::Unix(_), _) => return Check::ok("the upstream is a Unix socket"),
         (Upstream::Tcp(_), _) => return Check::skip("the upstream is not on loopback"),

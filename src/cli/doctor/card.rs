@@ -34,7 +34,7 @@ struct Card {
 impl Card {
     fn in_answer(answer: &Answer) -> Option<Self> {
         let document = reply::parse(answer.body()).ok()?.filter(|_| answer.status() == Some(200))?;
-        let urls = card::interfaces(document.root()).filter_map(|interface| Some(interface.url.as_str()?.into_owned()));
+        let urls = card::interfaces(document.root()).filter_map(|interface| Some(interface.web_url()?.into_owned()));
         Some(Self { name: document.root().text_field("name")?.into_owned(), urls: urls.collect() })
     }
 }
@@ -81,7 +81,8 @@ pub async fn check(front: &Front<'_>, config: &Config) -> [Check; 3] {
         }
         _ => {
             "list the card's path in routes.cards, such as /a2a/NAME/.well-known/agent-card.json for ADK's \
-             api_server, LangGraph and LiteLLM, or /api/.well-known/NAME/agent-card.json for Mastra; \
+             api_server and LiteLLM, the same with the assistant's UUID for LangGraph, or \
+             /api/.well-known/NAME/agent-card.json for Mastra; \
              or correct the upstream"
         }
     };
@@ -93,8 +94,11 @@ pub async fn check(front: &Front<'_>, config: &Config) -> [Check; 3] {
 async fn urls(card: &Card, front: &Front<'_>, config: &Config) -> Check {
     let public_url = config.settings.public_url.as_ref();
     let base = public_url.map_or_else(|| front.url(), ToString::to_string);
-    if card.urls.iter().all(String::is_empty) {
-        return Check::fail("the card names no JSON-RPC or HTTP+JSON interface", "have the agent serve one of the two");
+    if card.urls.iter().all(String::is_empty) && config.settings.agent.grpc_upstream.is_none() {
+        return Check::fail(
+            "the card names no JSON-RPC or HTTP+JSON interface",
+            "have the agent serve one of the two, or set agent.grpc_upstream",
+        );
     }
     let is_under_base =
         |url: &str| url.strip_prefix(&base).is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?']));

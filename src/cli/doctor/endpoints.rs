@@ -5,15 +5,24 @@ use http::Method;
 use super::ask::{Answer, ask_agent};
 use super::front::Front;
 use super::report::{Check, quoted};
+use crate::a2a::grpc::status;
 use crate::a2a::reply;
 use crate::check::endpoint;
 use crate::config::{Config, Settings};
-use crate::server::bypass::calls_in;
+use crate::http::Connector;
+use crate::server::bypass::{Bypass, ask_grpc, calls_in, listeners_on, local_port};
 
-const MAX_ENDPOINTS: usize = 8;
+const MAX_ENDPOINTS: usize = 64;
 
 pub async fn check(front: &Front<'_>, config: &Config) -> Check {
-    let calls = calls_in(front.card.body());
+    let mut calls = calls_in(front.card.body());
+    for path in config.settings.routes.cards.iter().map(|card| &card.0).filter(|path| **path != front.card_path) {
+        let card = front.ask(Method::GET, path).await;
+        if card.status() != Some(200) {
+            return Check::fail(format!("a request for {path} gets {card}"), "correct routes.cards");
+        }
+        calls.extend(calls_in(card.body()));
+    }
     if calls.is_empty() {
         return Check::skip("the card names none");
     }
@@ -45,16 +54,45 @@ fn is_left_out(method: &Method, path: &str, settings: &Settings) -> bool {
     mount.is_some_and(|mount| endpoint::is_known(mount, settings.routes.endpoints.as_deref()) == Some(false))
 }
 
-/// A2A's own 404, for the task that was asked for, is told from a web framework's by its body.
+/// A2A's own error, for the task that was asked for, is told from a web framework's by its body.
 fn is_from_an_endpoint(answer: &Answer) -> bool {
-    let is_a2a_error = || {
-        let document = reply::parse(answer.body()).ok().flatten();
-        document.is_some_and(|body| ["error", "message"].iter().any(|name| body.root().field(name).is_some()))
-    };
+    let document = reply::parse(answer.body()).ok().flatten();
+    let body = document.as_ref().map(|document| document.root());
+    let is_a2a_error = body.is_some_and(|body| match body.field("error") {
+        Some(error) => error.is_object(),
+        None => body.field("message").is_some(),
+    });
     match answer.status() {
         _ if answer.refusal().is_some() => false,
-        Some(404) => is_a2a_error(),
         None | Some(405 | 502..=504) => false,
+        Some(404 | 500..) => is_a2a_error,
         Some(_) => true,
+    }
+}
+
+/// Whether the gRPC port serves A2A.
+pub async fn grpc(config: &Config) -> Check {
+    let Some(upstream) = &config.settings.agent.grpc_upstream else {
+        return Check::skip("agent.grpc_upstream is not set");
+    };
+    let (fix, token) =
+        ("start the agent's gRPC server, or correct agent.grpc_upstream", config.credentials.agent_token.as_ref());
+    let answer = match Connector::to_agent(upstream, config) {
+        Ok(agent) => ask_grpc(agent, &upstream.origin(), token, config).await,
+        Err(error) => return Check::fail(error, fix),
+    };
+    // Under the seal this call goes to the guard, which cannot answer it if it speaks TLS.
+    let is_sealed = async || {
+        let is_there = local_port(upstream).and_then(|port| listeners_on(port, &config.settings).ok());
+        is_there.is_some_and(|found| !found.is_empty())
+            && !matches!(Bypass::judge(config, false).await, Bypass::Open { .. })
+    };
+    match answer {
+        Some((_, true)) => Check::ok("only the guard can reach it"),
+        Some((status::UNIMPLEMENTED, _)) => Check::fail(format!("{upstream} has no A2A service"), fix),
+        Some((status::UNAVAILABLE, _)) => Check::fail(format!("{upstream} is not available"), fix),
+        Some(_) => Check::ok("answers a call"),
+        None if config.settings.tls.is_some() && is_sealed().await => Check::ok("only the guard can reach it"),
+        None => Check::fail(format!("a call to {upstream} gets no gRPC answer"), fix),
     }
 }

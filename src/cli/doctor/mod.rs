@@ -70,6 +70,7 @@ async fn examine(policy: &Policy) -> Report {
         ("card", card),
         ("card_urls", card_urls),
         ("endpoints", endpoints),
+        ("grpc", endpoints::grpc(config).await),
         ("host_door", host_door),
         ("browser_door", browser_door),
         ("token", token),

@@ -33,6 +33,10 @@ impl Check {
         Self { status: Status::Fail, fix: Some(harmless(fix.as_ref())), ..Self::ok(cause) }
     }
 
+    pub fn failed(&self) -> bool {
+        self.status == Status::Fail
+    }
+
     pub fn passed(&self) -> bool {
         self.status == Status::Ok
     }

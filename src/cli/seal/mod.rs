@@ -53,7 +53,8 @@ pub fn seal(mut arguments: Arguments) -> Result<(), Failure> {
         )));
     }
     let removed = replace(&settings, Some(&seal))?;
-    let TableName { agent_port, guard_port } = seal.name;
+    let agent_port = seal.ports.iter().map(u16::to_string).collect::<Vec<_>>().join(" and port ");
+    let guard_port = seal.name.guard_port;
     print(&format!(
         "{removed}Sealed port {agent_port} with the table inet {}: {user} reaches the agent, and other users reach \
          the guard on port {guard_port}.\n",

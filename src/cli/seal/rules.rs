@@ -22,7 +22,8 @@ impl TableName {
 
     /// A table that names one of this guard's ports is its own, from before the other port moved.
     pub fn belongs_to(&self, settings: &Settings) -> bool {
-        let mut ports = settings.listen.iter().map(|address| address.port()).chain(local_port(&settings.upstream));
+        let mut ports =
+            settings.listen.iter().map(|address| address.port()).chain(settings.upstreams().filter_map(local_port));
         ports.any(|port| port == self.agent_port || port == self.guard_port)
     }
 
@@ -41,16 +42,20 @@ impl fmt::Display for TableName {
 pub struct Seal {
     pub name: TableName,
     pub uid: u32,
+    /// The agent's port, and its gRPC port if that is another.
+    pub ports: Vec<u16>,
     /// Where other users' connections go: at most one address for each IP version.
     targets: Vec<SocketAddr>,
-    /// The guard's own addresses that have the agent's port.
-    spared: Vec<IpAddr>,
+    /// The guard's own addresses that have one of those ports.
+    spared: Vec<SocketAddr>,
 }
 
 impl Seal {
     pub fn new(settings: &Settings, uid: impl FnOnce() -> Result<u32, String>) -> Result<Self, String> {
         let upstream = &settings.upstream;
-        let agent_port = local_port(upstream).ok_or_else(|| match upstream {
+        let mut ports: Vec<u16> = settings.upstreams().filter_map(local_port).collect();
+        ports.dedup();
+        let agent_port = *ports.first().ok_or_else(|| match upstream {
             Upstream::Unix(_) => "the agent is on a Unix socket, which needs no seal. Let only the guard's user or \
                                   group write to the socket"
                 .to_owned(),
@@ -61,12 +66,12 @@ impl Seal {
         })?;
         let listeners = settings.listen.iter().map(|address| (address.ip().to_canonical(), address.port()).into());
         let listeners: Vec<SocketAddr> = listeners.collect();
-        if agent_port == 0 || listeners.iter().any(|address| address.port() == 0) {
+        if ports.contains(&0) || listeners.iter().any(|address| address.port() == 0) {
             return Err("port 0 cannot be written into a rule. Give the guard and the agent fixed ports".into());
         }
-        let spared = listeners.iter().filter(|address| address.port() == agent_port).map(SocketAddr::ip);
-        let spared: Vec<IpAddr> = spared.collect();
-        if spared.iter().any(IpAddr::is_unspecified) {
+        let spared: Vec<SocketAddr> =
+            listeners.iter().filter(|address| ports.contains(&address.port())).copied().collect();
+        if let Some(agent_port) = spared.iter().find(|address| address.ip().is_unspecified()).map(SocketAddr::port) {
             return Err(format!(
                 "the guard has the agent's port, {agent_port}, on every address. Give it another port"
             ));
@@ -74,7 +79,7 @@ impl Seal {
         let loopbacks: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
         let targets: Vec<SocketAddr> = loopbacks.into_iter().filter_map(|ip| target(ip, &listeners)).collect();
         let guard_port = targets.first().ok_or("the guard listens nowhere. Give an address with --listen")?.port();
-        Ok(Self { name: TableName { agent_port, guard_port }, uid: uid()?, targets, spared })
+        Ok(Self { name: TableName { agent_port, guard_port }, uid: uid()?, ports, targets, spared })
     }
 }
 
@@ -94,10 +99,15 @@ fn family(address: IpAddr) -> &'static str {
 
 impl fmt::Display for Seal {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, port, uid) = (self.name, self.name.agent_port, self.uid);
+        let (name, uid) = (self.name, self.uid);
+        let port = match self.ports[..] {
+            [main, grpc] => format!("{{ {main}, {grpc} }}"),
+            _ => name.agent_port.to_string(),
+        };
         // Every address of this machine is reached through `lo`, not only 127.0.0.1.
         let to_agent = format!("oif \"lo\" tcp dport {port}");
-        let spare = |&ip: &IpAddr| format!("\n\t\t{} daddr {ip} tcp dport {port} accept", family(ip));
+        let spare =
+            |own: &SocketAddr| format!("\n\t\t{} daddr {} tcp dport {} accept", family(own.ip()), own.ip(), own.port());
         let spared: String = self.spared.iter().map(spare).collect();
         let redirect =
             |to: &SocketAddr| format!("\n\t\t{to_agent} meta skuid != {uid} dnat {} to {to}", family(to.ip()));

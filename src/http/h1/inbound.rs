@@ -14,7 +14,9 @@ use tokio::time::timeout;
 
 use crate::capacity::{Charge, Part};
 use crate::check::Head;
+use crate::config::Limits;
 use crate::http::Pace;
+use crate::http::h2::{self, PREFACE};
 use crate::http::io::{HeadLimit, Io, Transport};
 use crate::observe::Stop;
 use crate::refusal::{Reason, Refusal};
@@ -45,6 +47,20 @@ impl CallerConnection {
             let _ = self.stream.read_buf(&mut self.start).await;
         }
         !self.start.is_empty()
+    }
+
+    /// Reads on while the first bytes could be HTTP/2's preface. No HTTP/1 request begins like it for long.
+    pub async fn is_http2(&mut self) -> bool {
+        while self.start.len() < PREFACE.len() && PREFACE.starts_with(&self.start) {
+            if !self.stream.read_buf(&mut self.start).await.is_ok_and(|count| count > 0) {
+                return false;
+            }
+        }
+        self.start.starts_with(PREFACE)
+    }
+
+    pub async fn into_http2(self, charge: Arc<Charge>, limits: &Limits) -> Option<h2::CallerConnection> {
+        h2::CallerConnection::new(self.stream, self.start.freeze(), charge, limits).await
     }
 
     pub fn into_request(self, max_head_bytes: usize, charge: Arc<Charge>) -> Inbound {
@@ -169,7 +185,7 @@ impl Inbound {
         self.session.response_written().is_some_and(|head| !head.status.is_informational())
     }
 
-    async fn write_head(&mut self, status: StatusCode, headers: HeaderMap) -> Result<(), Stop> {
+    pub(in crate::http) async fn write_head(&mut self, status: StatusCode, headers: HeaderMap) -> Result<(), Stop> {
         let can_drain = |length| length <= DRAINED_BYTES && self.charge.try_set(Part::Body, length).is_ok();
         if self.has_unread_input && (self.expects_continue() || !self.declared_length().is_some_and(can_drain)) {
             self.close_after_reply();
@@ -179,19 +195,7 @@ impl Inbound {
         self.session.write_response_header(Box::new(head.into())).await.map_err(left)
     }
 
-    /// With no `body`, the headers' own length stands, as in the answer to a HEAD.
-    pub async fn reply(&mut self, status: StatusCode, mut headers: HeaderMap, body: Option<&[u8]>) -> Result<(), Stop> {
-        if matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
-            headers.remove(header::CONTENT_LENGTH);
-        } else if let Some(body) = body {
-            headers.insert(header::CONTENT_LENGTH, body.len().into());
-        }
-        self.write_head(status, headers).await?;
-        self.finish(body.unwrap_or_default()).await
-    }
-
     pub async fn start_stream(&mut self, status: StatusCode, mut headers: HeaderMap) -> Result<(), Stop> {
-        headers.remove(header::CONTENT_LENGTH);
         if self.session.req_header().version == Version::HTTP_11 {
             headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }

@@ -2,7 +2,6 @@
 
 use std::pin::Pin;
 use std::task::{Context, Waker};
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, StatusCode, response};
@@ -12,17 +11,14 @@ use pingora_core::protocols::http::v1::client::HttpSession;
 use pingora_http::RequestHeader;
 use tokio::io::{AsyncRead, ReadBuf};
 
-use crate::http::io::{Io, Transport};
+use crate::http::io::Io;
 use crate::observe::AgentFault;
-
-/// The caller's own deadline bounds a write to the agent.
-const SEND_TIME: Duration = Duration::from_secs(24 * 3600);
 
 pub struct AgentConnection(Stream);
 
 impl AgentConnection {
-    pub(in crate::http) fn new(transport: impl Transport) -> Self {
-        Self(Io::stream(transport, SEND_TIME))
+    pub(in crate::http) fn new(stream: Stream) -> Self {
+        Self(stream)
     }
 
     /// An idle connection has nothing to read, not even its end.

@@ -4,7 +4,7 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 
 use super::receive::BufferedReply;
 use crate::a2a::route::Route;
-use crate::a2a::{self, Binding, Dialect, Operation, Version};
+use crate::a2a::{self, Binding, Operation, Version};
 use crate::check::endpoint;
 use crate::config::Settings;
 use crate::observe::{AgentFault, Interruption};
@@ -61,7 +61,8 @@ fn keep_only_the_status(reply: &mut BufferedReply) {
 pub fn rewrite(reply: &mut BufferedReply, was_redacted: bool, call: &Call, exchange: &Exchange<'_>) {
     let (guard, config) = (exchange.guard, &exchange.policy.config);
     let is_old_rest = call.operation == Operation::ExtendedCard
-        && call.dialect == Dialect { binding: Binding::Rest, version: Version::V03 };
+        && call.dialect.binding != Binding::JsonRpc
+        && call.dialect.version == Version::V03;
     let scopes = ScopeShape::for_request(&call.head.headers);
     reply.headers.append(header::VARY, HeaderValue::from_static("User-Agent"));
     if let Some(card) =

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use tokio::time::{Instant, timeout_at};
 
 use crate::a2a::sse::{self, Splitter};
-use crate::http::AgentResponse;
 use crate::observe::{AgentFault, GaugeGuard, Interruption};
+use crate::pipeline::agent::AgentResponse;
 use crate::pipeline::exchange::Exchange;
 
 pub struct Events {
@@ -40,7 +40,6 @@ impl Events {
     ) -> Result<bool, Interruption> {
         let chunk = async {
             match patience {
-                // A read that is dropped loses no bytes.
                 Some(patience) => {
                     timeout_at(self.last_event + patience, self.response.next_chunk()).await.ok().transpose()
                 }

@@ -5,10 +5,10 @@ use http::{HeaderMap, StatusCode, header};
 use crate::capacity::Part;
 use crate::check::framing::declared_length;
 use crate::config::Config;
-use crate::http::{AgentResponse, Pace};
+use crate::http::Pace;
 use crate::observe::{AgentFault, Interruption};
+use crate::pipeline::agent::AgentResponse;
 use crate::pipeline::exchange::Exchange;
-use crate::pipeline::ownership::OpenSend;
 use crate::pipeline::request::{Admitted, Call};
 use crate::refusal::Reason;
 use crate::rewrite::headers;
@@ -30,10 +30,7 @@ impl BufferedReply {
 /// Gives the agent's response once its head has come.
 pub async fn send(call: Admitted, exchange: &mut Exchange<'_>) -> Result<AgentResponse, Interruption> {
     let (guard, config) = (exchange.guard, &exchange.policy.config);
-    let connection = exchange.await_agent(guard.agent.connect()).await?;
-    exchange.outcome.reached_agent = true;
-    exchange.open_send = OpenSend::of(call.call(), config);
-    let response = exchange.await_agent(guard.agent.send(connection, call, exchange.outcome.id, config)).await?;
+    let response = guard.agent.send(call, exchange).await?;
     let head = response.head();
     exchange.outcome.note_status(head.status);
     if head.status == StatusCode::UNAUTHORIZED && config.credentials.token_mode {

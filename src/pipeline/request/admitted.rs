@@ -42,12 +42,14 @@ pub struct Admitted {
     listing: Option<Box<Listing>>,
     /// The guard builds the reply, so the agent's headers will not describe it.
     is_rebuilt: bool,
+    /// For one of the agent's list pages: what may be kept of it.
+    page_bytes: Option<usize>,
 }
 
 impl Admitted {
     pub(super) fn new(call: Arc<Call>, body: Bytes, listing: Option<Box<Listing>>) -> Self {
         let is_rebuilt = call.operation.returns_card() || listing.is_some();
-        Self { target: call.head.target.clone(), call, body, listing, is_rebuilt }
+        Self { target: call.head.target.clone(), call, body, listing, is_rebuilt, page_bytes: None }
     }
 
     pub fn call(&self) -> &Arc<Call> {
@@ -62,7 +64,18 @@ impl Admitted {
     /// The same call, for one of the agent's own pages. `None` unless this is a filtered list.
     pub fn list_page(&self, page: PageRequest<'_>) -> Option<Self> {
         let (target, body) = self.listing()?.request(&self.target, page);
-        Some(Self { call: self.call.clone(), target, body: body.into(), listing: None, is_rebuilt: true })
+        Some(Self {
+            call: self.call.clone(),
+            target,
+            body: body.into(),
+            listing: None,
+            is_rebuilt: true,
+            page_bytes: Some(page.max_bytes),
+        })
+    }
+
+    pub fn page_bytes(&self) -> Option<usize> {
+        self.page_bytes
     }
 
     pub fn method(&self) -> Method {

@@ -9,12 +9,14 @@ use super::head::Request;
 use super::route::Routed;
 use crate::a2a::Operation;
 use crate::a2a::request::{Body, Parsed as ParsedBody};
+use crate::a2a::route::Route;
 use crate::capacity::Part;
 use crate::check::injection::{self, Screened as Finding};
 use crate::check::{address, framing, webhook};
 use crate::observe::Stop;
 use crate::pipeline::allowance::{self, SMALL_BODY};
 use crate::pipeline::exchange::Exchange;
+use crate::pipeline::grpc;
 use crate::pipeline::ownership::{self, Reach};
 use crate::pipeline::rights::Rights;
 use crate::refusal::{Reason, Refusal};
@@ -35,12 +37,22 @@ pub struct Authorized {
 
 pub struct Screened(Authorized);
 
+/// The body, as JSON.
 pub async fn read_body(Routed(request): &Routed, exchange: &mut Exchange<'_>) -> Result<Bytes, Stop> {
+    let body = read_within_allowance(request, exchange).await?;
+    match request.route {
+        Route::Grpc(Some(method)) => Ok(Box::pin(grpc::read_request(body, method, exchange)).await?),
+        _ => Ok(body),
+    }
+}
+
+async fn read_within_allowance(request: &Request, exchange: &mut Exchange<'_>) -> Result<Bytes, Stop> {
     let max_bytes = exchange.policy.limits().body_bytes.get() as usize;
     // `limit` has judged a body whose length is given.
-    let spent = match exchange.debtor.clone() {
-        Some(caller) if framing::declared_length(&request.head.headers).is_none() => {
-            allowance::check_any_left(&caller, exchange).await.err()
+    let may_be_unpaid = matches!(request.route.operation(), None | Some(Operation::CancelTask));
+    let spent = match request.paying_caller() {
+        Some(caller) if may_be_unpaid && framing::declared_length(&request.head.headers).is_none() => {
+            allowance::check_any_left(caller, exchange).await.err()
         }
         _ => None,
     };
@@ -71,6 +83,11 @@ pub async fn parse(Routed(request): Routed, body: Bytes, exchange: &mut Exchange
         // A large body that was read for nothing still counts as a read.
         exchange.debtor = is_large.then_some(debtor);
         return Err(refusal);
+    }
+
+    // These two are how a peer ends the sends that it has hung up on.
+    if !matches!(operation, Operation::ListTasks | Operation::CancelTask) {
+        exchange.count_abandoned_calls()?;
     }
 
     let is_filtered = operation == Operation::ListTasks

@@ -14,6 +14,7 @@ use crate::check::{
 use crate::observe::audit::clipped;
 use crate::pipeline::allowance::{self, SMALL_BODY};
 use crate::pipeline::exchange::Exchange;
+use crate::pipeline::grpc;
 use crate::refusal::{Reason, Refusal};
 use crate::store::Meter;
 
@@ -43,14 +44,16 @@ pub fn doors(mut head: Head, exchange: &mut Exchange<'_>) -> Result<Entry, Refus
     let settings = &policy.config.settings;
     let address = client_address(&head.headers, exchange);
     exchange.outcome.note_request(&head.method, path_of(&head.target));
+    let grpc_type = MediaType::of_grpc(&head);
+    let grpc_route = grpc_type.is_some().then(|| grpc::begin(&head.target, exchange));
     let findings = &mut exchange.outcome.findings;
     findings.address = address;
     findings.envelope.reads_only_events = client::reads_only_events(&head.headers);
     framing::check(&head)?;
-    if let Some(target) = settings.without_public_path(&head.target) {
+    if let Some(target) = settings.without_public_path(&head.target).filter(|_| grpc_route.is_none()) {
         head.target = target;
     }
-    let route = endpoint::read_route(&head.method, path_of(&head.target), settings)?;
+    let route = grpc_route.map_or_else(|| endpoint::read_route(&head.method, path_of(&head.target), settings), Ok)?;
     findings.envelope.dialect = route.dialect();
     findings.envelope.operation = route.operation();
     exchange.outcome.details.task = route.task().map(clipped);
@@ -68,7 +71,7 @@ pub fn doors(mut head: Head, exchange: &mut Exchange<'_>) -> Result<Entry, Refus
     if findings.origin.is_some() && browser::is_preflight(&head.method, &head.headers) {
         return Ok(Entry::Preflight(head.headers));
     }
-    let media_type = MediaType::of(&head.headers);
+    let media_type = grpc_type.unwrap_or_else(|| MediaType::of(&head.headers));
     if policy.config.doors_apply() {
         for verdict in browser::verdicts(&head, route.operation(), &media_type, findings.origin.is_some()) {
             findings.judge(verdict, policy)?;

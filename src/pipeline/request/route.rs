@@ -17,6 +17,8 @@ pub async fn route(Limited(request): Limited, exchange: &mut Exchange<'_>) -> Re
     let path = path_of(&request.head.target);
     let refusal = match (&request.route, request.paying_caller()) {
         (Route::Unknown, _) => Refusal::from(Reason::RouteUnknown),
+        (Route::Grpc(None), _) => Refusal::from(Reason::RouteUnknown)
+            .fixed_by("to carry gRPC, set agent.grpc_upstream; only A2A's own methods pass"),
         (Route::Ambiguous, _) => {
             Refusal::invalid_params("Servers read this path in different ways. Spell it as the A2A specification does.")
         }
@@ -46,14 +48,14 @@ async fn is_endpoint(
     if let Some(is_known) = endpoint::is_known(mount, config.settings.routes.endpoints.as_deref()) {
         return Ok(is_known);
     }
-    if guard.cards.name_lately(mount) {
+    if guard.cards.has_named_lately(mount) {
         return Ok(true);
     }
     if exchange.debtor.is_some()
         && let Err(refusal) = allowance::check_any_left(caller, exchange).await
     {
         // This caller may still cancel, at an endpoint that is known.
-        return if guard.cards.name(mount) { Ok(true) } else { Err(refusal.into()) };
+        return if guard.cards.has_named(mount) { Ok(true) } else { Err(refusal.into()) };
     }
     // The search counts as open, so that calls that have not paid yet cannot start any number of them.
     let (_searching, room) = guard.open_calls.open(caller.account(), config.settings.limits.open_calls.get());

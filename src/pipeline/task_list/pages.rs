@@ -62,7 +62,8 @@ impl<'a> Pages<'a> {
         if self.size > 1 {
             max_bytes = max_bytes.min(SHARED_PAGE_BYTES).min(limits.buffered_bytes.get() as usize / 8);
         }
-        let page = PageRequest { scope: self.scope, agent_token: self.agent_token.as_deref(), size: self.size };
+        let page =
+            PageRequest { scope: self.scope, agent_token: self.agent_token.as_deref(), size: self.size, max_bytes };
         let response = send(self.admitted.list_page(page).ok_or(AgentFault::Unreadable)?, exchange).await?;
         let body = PageBody { trimmer: Trimmer::new(max_bytes), read: 0 };
         read_into(body, response, self.admitted.call(), exchange).await

@@ -5,8 +5,6 @@
 mod page;
 mod token;
 
-use std::borrow::Cow;
-
 pub use page::Page;
 use token::Position;
 pub use token::{Cursor, CursorKey};
@@ -34,12 +32,15 @@ pub struct PageRequest<'p> {
     pub scope: Scope<'p>,
     pub agent_token: Option<&'p str>,
     pub size: usize,
+    /// What may be kept of the reply.
+    pub max_bytes: usize,
 }
 
 /// The caller's request, as text that each of the guard's own requests begins with.
 pub struct Listing {
-    /// The members beside `params`. `None` for REST.
-    envelope: Option<String>,
+    binding: Binding,
+    /// JSON-RPC's members beside `params`.
+    envelope: String,
     /// All parameters but those for paging.
     filters: String,
     /// Only those that say which agent is meant.
@@ -65,13 +66,9 @@ fn members(object: Option<Value<'_>>, kept: fn(&str) -> bool) -> String {
 
 impl Listing {
     pub fn of(target: &str, body: &Body, dialect: Dialect) -> Result<Self, Refusal> {
-        let document = body.document().filter(|_| dialect.binding == Binding::JsonRpc);
-        Self::read(document.as_ref().map(|document| document.root()), &query_of(target))
-    }
-
-    /// `call` is the JSON-RPC request, if it is one.
-    fn read(call: Option<Value<'_>>, query: &[(Cow<'_, str>, Cow<'_, str>)]) -> Result<Self, Refusal> {
-        let params = call.and_then(|call| call.field("params"));
+        let (binding, document, query) = (dialect.binding, body.document(), query_of(target));
+        let call = document.as_ref().map(|document| document.root()).filter(|_| binding != Binding::Rest);
+        let params = if binding == Binding::Grpc { call } else { call.and_then(|call| call.field("params")) };
         let given = |name| match call {
             Some(_) => params?.field(name).map(|value| value.as_str().unwrap_or(value.raw().into())),
             None => query.iter().find(|(key, _)| spells(key, name)).map(|(_, value)| value.clone()),
@@ -89,7 +86,8 @@ impl Listing {
             None => Serializer::new(String::new()).extend_pairs(query.iter().filter(|(key, _)| kept(key))).finish(),
         };
         Ok(Self {
-            envelope: call.map(|call| members(Some(call), |key| key != "params")),
+            binding,
+            envelope: members(call.filter(|_| binding == Binding::JsonRpc), |key| key != "params"),
             filters: parameters(is_filter),
             addressing: parameters(is_addressing),
             size,
@@ -99,7 +97,7 @@ impl Listing {
 
     pub fn bytes(&self) -> usize {
         let start = self.start.as_ref().map_or(0, |start| start.task.len() + start.sealed.len());
-        self.envelope.as_ref().map_or(0, String::len) + self.filters.len() + self.addressing.len() + start
+        self.envelope.len() + self.filters.len() + self.addressing.len() + start
     }
 
     pub fn filters(&self) -> &str {
@@ -116,13 +114,16 @@ impl Listing {
         let numbers = numbers.into_iter().filter_map(|(key, number)| Some((key, number?.to_string())));
         let texts = [("pageToken", page.agent_token), ("contextId", context)];
         let texts = texts.into_iter().filter_map(|(key, text)| Some((key, text?)));
-        let Some(envelope) = &self.envelope else {
+        if self.binding == Binding::Rest {
             let query = Serializer::for_suffix(given.clone(), 0).extend_pairs(numbers).extend_pairs(texts).finish();
             return (format!("{}?{query}", path_of(target)), String::new());
-        };
+        }
         let own = numbers.chain(texts.map(|(key, text)| (key, quote(text))));
         let own: Vec<String> = own.map(|(key, json)| format!(r#""{key}":{json}"#)).collect();
-        (target.to_owned(), format!(r#"{{{envelope}"params":{{{given}{}}}}}"#, own.join(",")))
+        let params = format!("{{{given}{}}}", own.join(","));
+        let body =
+            if self.binding == Binding::Grpc { params } else { format!(r#"{{{}"params":{params}}}"#, self.envelope) };
+        (target.to_owned(), body)
     }
 
     pub fn has_cursor(&self) -> bool {

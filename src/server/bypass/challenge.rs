@@ -9,9 +9,13 @@ use tokio::time::timeout;
 use url::Url;
 
 use crate::a2a::card::{self, Interface};
-use crate::a2a::{Binding, Version, reply};
-use crate::config::{Config, Secret, TokenDigest};
+use crate::a2a::grpc::{self, status};
+use crate::a2a::{Binding, Operation, Version, reply};
+use crate::check::GRPC;
+use crate::config::{Config, Secret, TokenDigest, Upstream};
 use crate::http::Connector;
+use crate::http::h2::AgentConnections;
+use crate::rewrite::headers::REFUSAL;
 
 /// It asks for a task that does not exist, so it is harmless wherever it arrives.
 pub const HARMLESS_CALL: &str = r#"{"jsonrpc":"2.0","id":1,"method":"GetTask","params":{"id":"a2a-guard-probe"}}"#;
@@ -64,7 +68,7 @@ pub async fn demands_a_token(config: &Config, token: &Secret) -> bool {
 pub fn calls_in(body: &[u8]) -> BTreeSet<(Method, String)> {
     let Ok(Some(document)) = reply::parse(body) else { return BTreeSet::new() };
     let call = |interface: Interface<'_>| {
-        let url = Url::parse("http://agent").ok()?.join(&interface.url.as_str()?).ok()?;
+        let url = Url::parse("http://agent").ok()?.join(&interface.web_url()?).ok()?;
         if interface.binding? == Binding::JsonRpc {
             return Some((Method::POST, url.path().to_owned()));
         }
@@ -72,4 +76,37 @@ pub fn calls_in(body: &[u8]) -> BTreeSet<(Method, String)> {
         Some((Method::GET, format!("{}{prefix}{HARMLESS_ROUTE}", url.path().trim_end_matches('/'))))
     };
     card::interfaces(document.root()).filter_map(call).collect()
+}
+
+/// The status of a harmless call to the agent's gRPC port, in either version, and whether that is a guard's refusal.
+pub async fn ask_grpc(server: Connector, origin: &str, token: Option<&Secret>, config: &Config) -> Option<(u8, bool)> {
+    let connections = AgentConnections::new(server);
+    let ask = async |methods: &[grpc::Method], json: &str| {
+        let method = methods.iter().find(|method| method.operation == Operation::GetTask)?;
+        let mut body = Vec::new();
+        grpc::frame::write(json.as_bytes(), method.request, &mut body).ok()?;
+        let mut request = Request::post(format!("{origin}{}", method.path()));
+        request = request.header(header::CONTENT_TYPE, GRPC).header(header::TE, "trailers");
+        if let Some((name, value)) = token.and_then(|token| config.settings.agent.header_for(token)) {
+            request = request.header(name, value);
+        }
+        let stream = connections.stream(&"probe".into()).await.ok()?;
+        let (head, mut reply) = stream.send(request.body(body.into()).ok()?).await.ok()?;
+        while reply.next_chunk().await.ok()?.is_some() {}
+        let code = status::code_in(&head.headers).or(reply.trailers().await.ok().as_ref().and_then(status::code_in))?;
+        Some((code, head.headers.contains_key(REFUSAL)))
+    };
+    let both = async {
+        match ask(&grpc::V1_METHODS, r#"{"id":"a2a-guard-probe"}"#).await? {
+            (status::UNIMPLEMENTED, _) => ask(&grpc::V03_METHODS, r#"{"name":"tasks/a2a-guard-probe"}"#).await,
+            answer => Some(answer),
+        }
+    };
+    timeout(ANSWER_TIME, both).await.ok()?
+}
+
+pub async fn grpc_demands_a_token(upstream: &Upstream, config: &Config) -> bool {
+    let Ok(agent) = Connector::to_agent(upstream, config) else { return false };
+    let answer = ask_grpc(agent, &upstream.origin(), None, config).await;
+    matches!(answer, Some((status::UNAUTHENTICATED | status::PERMISSION_DENIED, _)))
 }

@@ -9,7 +9,7 @@ mod verdict;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use challenge::{HARMLESS_CALL, calls_in};
+pub use challenge::{HARMLESS_CALL, ask_grpc, calls_in};
 pub use listeners::{listeners_on, outside_listeners};
 pub use probe::{PROBE_HOP_LIMIT, PROBE_SOURCE};
 use tokio::time::timeout;

@@ -29,16 +29,28 @@ pub enum Bypass {
 impl Bypass {
     /// `was_challenged` takes it as known that the agent demands its token, which spares it the HTTP.
     pub async fn judge(config: &Config, was_challenged: bool) -> Self {
-        let by_address = match &config.settings.upstream {
+        let main = Self::of(&config.settings.upstream, false, config, was_challenged).await;
+        let Some(grpc) = config.settings.agent.grpc_upstream.as_ref().filter(|_| !matches!(main, Self::Open { .. }))
+        else {
+            return main;
+        };
+        match Self::of(grpc, true, config, was_challenged).await {
+            verdict @ (Self::Open { .. } | Self::NeedsToken) => verdict,
+            _ => main,
+        }
+    }
+
+    async fn of(upstream: &Upstream, is_grpc: bool, config: &Config, was_challenged: bool) -> Self {
+        let demands = async |token| match is_grpc {
+            true => challenge::grpc_demands_a_token(upstream, config).await,
+            false => challenge::demands_a_token(config, token).await,
+        };
+        let by_address = match upstream {
             Upstream::Unix(path) => Self::of_socket(path, config),
-            Upstream::Tcp(url) => Self::of_port(url, config).await,
+            Upstream::Tcp(url) => Self::of_port(upstream, url, config).await,
         };
         match (by_address, challenge::token_only_the_guard_knows(config)) {
-            (Ok(Self::Open { .. }), Some(token))
-                if was_challenged || challenge::demands_a_token(config, token).await =>
-            {
-                Self::NeedsToken
-            }
+            (Ok(Self::Open { .. }), Some(token)) if was_challenged || demands(token).await => Self::NeedsToken,
             (Ok(verdict), _) => verdict,
             (Err(error), _) => Self::Open {
                 cause: format!("the way to the agent cannot be tested, so it counts as open: {error}"),
@@ -62,9 +74,9 @@ impl Bypass {
         })
     }
 
-    async fn of_port(url: &Url, config: &Config) -> io::Result<Self> {
+    async fn of_port(upstream: &Upstream, url: &Url, config: &Config) -> io::Result<Self> {
         let (settings, token_mode) = (&config.settings, config.credentials.token_mode);
-        let (local_port, port) = (local_port(&settings.upstream), url.port_or_known_default().unwrap_or_default());
+        let (local_port, port) = (local_port(upstream), url.port_or_known_default().unwrap_or_default());
         let is_wide = local_port.is_some() && !listeners::outside_listeners(port, settings)?.is_empty();
         // Without tokens a local program gains nothing by going around: the guard lets it in too.
         if !token_mode && !is_wide && BROWSERS_BLOCK.contains(&port) {
@@ -86,7 +98,7 @@ impl Bypass {
             Some("have the agent demand a token that only the guard knows (agent.token_file)"),
         ];
         Ok(Self::Open {
-            cause: format!("{who} can connect to {} without passing the guard", settings.upstream),
+            cause: format!("{who} can connect to {upstream} without passing the guard"),
             cures: cures.into_iter().flatten().collect::<Vec<_>>().join(", or "),
         })
     }

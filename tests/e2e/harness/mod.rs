@@ -4,6 +4,7 @@
 
 mod agent;
 mod guard;
+mod http2;
 mod message;
 mod setup;
 mod table;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 pub use {
     agent::*,
     guard::*,
+    http2::*,
     message::*,
     rustix::process::Signal,
     serde_json::{Value, json},

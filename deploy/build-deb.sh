@@ -23,6 +23,6 @@ rm -rf "$files"
 "$binary" package-files "$files"
 cp "$binary" "$files/a2a-guard"
 # With this line, `peer` and `audit` find the service's state from the settings alone.
-sed '/^version = /a state_dir = "/var/lib/a2a-guard"' config.example.toml >"$files/config.toml"
+sed '/^version = /a state_dir = "/var/lib/a2a-guard"' config.example.toml >"$files/config.example.toml"
 
 cargo deb --no-build --locked "$@"

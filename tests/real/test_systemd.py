@@ -4,66 +4,43 @@ The tests are one operator's story on one machine, in order. Each needs only `ma
 five-minute steps leave it, except that the last removes the package.
 """
 
-import json
-import os
 import re
-import shlex
-import shutil
-import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
-from harness.agent import JSONRPC_PATH
-from harness.client import message
 from harness.guard import new_token
-from harness.machine import Machine
-from harness.manual import code_blocks
-from harness.package import build_package, debian_root
-from harness.process import Process, sdk_command, wait_for
-
-SETTINGS = "/etc/a2a-guard/config.toml"
-AUDIT_LOG = "/var/lib/a2a-guard/audit.jsonl"
-PAGE = "Origin: https://evil.example"
-
-
-def steps(heading, page="deploy.md"):
-    return code_blocks(page, "sh", heading)
-
+from harness.manual import REPOSITORY, code_blocks
+from harness.package import build_package
+from harness.process import wait_for
+from harness.service import (
+    AUDIT_LOG,
+    PAGE,
+    SETTINGS,
+    call,
+    is_guarded,
+    load,
+    machine_with_agent,
+    main_pid,
+    metric,
+    start_agent,
+    steps,
+    wait_for_more,
+)
 
 RELOAD, FOLLOW_ADDRESSES = steps("Change the settings")
 [VERIFY] = steps("Verify the chain", "operate.md")
 
 
-def start_agent(machine):
-    """An SDK agent on the machine's port 9900."""
-    env = {"AGENT_PORT": "9900", "AGENT_COMPAT": "", "AGENT_KEY": ""}
-    command = machine.on_network(sdk_command("py1", "agent"))
-    machine.agent = Process(command, machine.root.with_name("agent.log"), env)
-    machine.agent.wait_until_listening()
-
-
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
-    assert os.geteuid() == 0, "Booting systemd needs root."
-    root = tmp_path_factory.mktemp("machine") / "root"
-    root.mkdir()
-    subprocess.run(["tar", "--extract", "--file", debian_root(), "--directory", root], check=True)
-    (root / "etc/apt/apt.conf.d/yes").write_text('APT::Get::Assume-Yes "true";\n')
-    build_package(root / "root", revision=1)
-    with Machine(root) as machine:
-        start_agent(machine)
-        try:
-            assert call(machine, PAGE) == "200", "before the guard, a page reaches the agent"
-            [five_minutes] = code_blocks("../README.md", "sh", "Run it as a service")
-            assert [five_minutes] == steps("Five minutes")
-            machine.run(five_minutes)
-            yield machine
-        finally:
-            machine.agent.stop()
-            print(machine.output("journalctl --unit 'a2a-guard*' --lines 60"))
-    shutil.rmtree(root)
+    with machine_with_agent(tmp_path_factory.mktemp("machine")) as machine:
+        build_package(machine.file("/root"), revision=1)
+        assert call(machine, PAGE) == "200", "before the guard, a page reaches the agent"
+        [five_minutes] = code_blocks("../README.md", "sh", "Run it as a service")
+        assert [five_minutes] == steps("Five minutes")
+        machine.run(five_minutes)
+        yield machine
 
 
 @pytest.fixture
@@ -74,31 +51,8 @@ def machine(installed):
     print(installed.journal()[-6000:])
 
 
-def curl(*headers):
-    """Sends a message to the agent's own port, and prints the status: 000 if there is none."""
-    body = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage"}
-    body["params"] = {"message": message("hello")}
-    command = ["curl", "--silent", "--max-time", "60", "--output", "/dev/null"]
-    command += ["--write-out", r"%{http_code}\n", "--json", json.dumps(body)]
-    command += [word for header in ("A2A-Version: 1.0", *headers) for word in ("-H", header)]
-    return shlex.join([*command, f"http://127.0.0.1:9900{JSONRPC_PATH}"])
-
-
-def call(machine, *headers):
-    return machine.run(curl(*headers), check=False).stdout.strip()
-
-
-def is_guarded(machine):
-    return (call(machine, PAGE), call(machine)) == ("403", "200")
-
-
-def metric(machine, name):
-    page = machine.output("curl --silent --fail http://127.0.0.1:9901/metrics")
-    return float(re.search(rf"^{name} (.+)$", page, re.MULTILINE)[1])
-
-
-def main_pid(machine):
-    return machine.show("a2a-guard", "MainPID")
+def permissions(machine):
+    return machine.output(f"stat --format '%U:%G %a' {SETTINGS}")
 
 
 def settle(machine):
@@ -128,43 +82,22 @@ def socket_unit(machine):
         machine.run("systemctl disable --now a2a-guard.socket; systemctl restart a2a-guard")
 
 
-@contextmanager
-def load(machine):
-    """Four callers call without a pause. Gives a function that lists their statuses so far."""
-    stop, results = machine.file("/root/stop"), machine.file("/root/statuses")
-    stop.unlink(missing_ok=True)
-    results.write_text("")
-    caller = f"until [ -e stop ] || ((SECONDS > 150)); do {curl()} >>statuses || true; done"
-    with ThreadPoolExecutor() as pool:
-        callers = [pool.submit(machine.run, caller) for _ in range(4)]
-        try:
-            yield lambda: results.read_text().split()
-        finally:
-            stop.touch()
-    for finished in callers:
-        finished.result()
-
-
-def wait_for_more(statuses):
-    enough = len(statuses()) + 20
-    wait_for(lambda: len(statuses()) >= enough, "more calls", seconds=60)
-
-
 def test_five_minutes_guard_the_agents_own_port(machine):
     assert machine.output(f"stat --format %U /proc/{main_pid(machine)}") == "a2a-guard"
     assert metric(machine, "a2a_guard_bypass_open") == 0
     assert metric(machine, "process_start_time_seconds") > 0
     warnings = machine.output("journalctl --quiet --unit a2a-guard --priority warning").splitlines()
     # The real machine's limit on open files binds this one too, and doctor's probes are refused.
-    expected = ["fewer connections fit", "a2a-guard-doctor.invalid"]
+    # The agent's card links to its documentation, which the settings do not list.
+    expected = ["fewer connections fit", "a2a-guard-doctor.invalid", "GET /docs"]
     assert [line for line in warnings if not any(text in line for text in expected)] == []
     assert is_guarded(machine)
 
 
 def test_the_package_has_its_files(machine):
-    assert machine.output(f"stat --format '%U:%G %a' {SETTINGS}") == "root:a2a-guard 640"
+    assert machine.output("stat --format '%U:%G %a' /etc/a2a-guard") == "root:a2a-guard 2750"
     assert machine.output("stat --format '%U %a' /var/lib/a2a-guard") == "a2a-guard 700"
-    assert SETTINGS in machine.output("dpkg-query --show --showformat '${Conffiles}' a2a-guard")
+    assert machine.output("dpkg-query --show --showformat '${Conffiles}' a2a-guard") == ""
     assert {
         "/usr/share/man/man1/a2a-guard.1.gz",
         "/usr/share/man/man1/a2a-guard-seal.1.gz",
@@ -179,6 +112,7 @@ def test_the_package_has_its_files(machine):
 
 def test_the_units_are_sound_and_hardened(machine):
     units = "a2a-guard.service a2a-guard.socket a2a-guard-seal.service nftables.service"
+    units += " a2a-guard@notes.service a2a-guard-seal@notes.service"
     assert machine.output(f"systemd-analyze verify --man=no {units} 2>&1") == ""
     report = machine.output(*steps("Failures and hardening"))
     assert float(re.search(r"Overall exposure level.*: ([\d.]+)", report)[1]) <= 1.5
@@ -214,11 +148,12 @@ def test_reload_applies_good_settings_and_keeps_them_over_bad_ones(machine):
 
 
 def test_a_peer_is_added_without_a_restart(machine):
+    before = permissions(machine)
     with edited(machine, "", ""):
         token = machine.output(*steps("Add a peer"))
         wait_for(lambda: call(machine) == "401", "token mode")
         assert call(machine, f"Authorization: Bearer {token}") == "200"
-        assert machine.output(f"stat --format '%U:%G %a' {SETTINGS}") == "root:a2a-guard 640"
+        assert permissions(machine) == before
 
 
 def test_the_seal_follows_a_new_address(machine):
@@ -373,43 +308,92 @@ def test_at_boot_the_seal_is_there_before_any_ordinary_service(machine):
     machine.agent.stop()
     machine.power_off()
     machine.boot()
-    start_agent(machine)
+    machine.agent = start_agent(machine)
     assert "9902" in machine.file("/root/early").read_text()
     assert machine.show("nftables", "ActiveState") == "active"
     assert is_guarded(machine)
 
 
-def test_an_upgrade_under_load_keeps_settings_state_and_seal(machine):
+@pytest.fixture(scope="module")
+def instances(installed):
+    """Two more guards: `notes` before an agent on port 8000, and `mail` before one on 8100."""
+    [notes] = steps("Several agents")
+    with start_agent(installed, 8000), start_agent(installed, 8100):
+        installed.run(notes)
+        installed.run(notes.replace("notes", "mail").replace(":80", ":81"))
+        yield
+
+
+def test_each_instance_has_its_own_settings_state_and_seal(machine, instances):
+    assert [is_guarded(machine, port) for port in (8000, 8100, 9900)] == [True] * 3
+    token = machine.output("a2a-guard peer add carol --config /etc/a2a-guard/mail.toml")
+    machine.run("systemctl reload a2a-guard@mail")
+    wait_for(lambda: call(machine, port=8100) == "401", "token mode")
+    assert call(machine, f"Authorization: Bearer {token}", port=8100) == "200"
+    mail, notes = (
+        machine.file(f"/var/lib/a2a-guard@{name}/audit.jsonl") for name in ["mail", "notes"]
+    )
+    wait_for(lambda: "carol" in mail.read_text(), "the audit record")
+    assert "carol" not in notes.read_text()
+
+    machine.run("systemctl stop a2a-guard-seal@mail")
+    assert call(machine, PAGE, port=8100) == "200"
+    assert [is_guarded(machine, port) for port in (8000, 9900)] == [True] * 2
+    for verb in ["start", "reload", "stop"]:
+        machine.run(f"systemctl {verb} nftables")
+        settle(machine)
+        assert re.findall(r"\d+(?=_to_)", machine.output("nft list tables | sort")) == [
+            "8000",
+            "9900",
+        ], verb
+    machine.run("systemctl start a2a-guard-seal@mail")
+
+
+@pytest.mark.parametrize("name", ["a2a-guard", "a2a-guard-seal"])
+def test_a_template_differs_from_its_unit_only_by_the_instances_names(name):
+    template = (REPOSITORY / f"systemd/{name}@.service").read_text()
+    for own, plain in {" (%i)": "", "@%i": "", "%i.toml": "config.toml", "%i.": ""}.items():
+        template = template.replace(own, plain)
+    assert template == (REPOSITORY / f"systemd/{name}.service").read_text()
+
+
+def test_an_upgrade_under_load_keeps_settings_state_and_seal(machine, instances):
+    machine.run("systemctl stop a2a-guard@mail")
     machine.run(steps("Variables")[0] + "rm a2a-guard_*.deb")
     build_package(machine.file("/root"), revision=2)
     settings, audit = machine.file(SETTINGS).read_text(), machine.file(AUDIT_LOG).read_text()
+    changed = machine.file(SETTINGS).stat().st_ctime_ns
     sealed_since = machine.show("a2a-guard-seal", "ActiveEnterTimestampMonotonic")
     with socket_unit(machine), load(machine) as statuses:
-        pid = main_pid(machine)
+        pids = {unit: main_pid(machine, unit) for unit in ["a2a-guard", "a2a-guard@notes"]}
         machine.run(steps("Five minutes")[0].splitlines()[0])
-        assert main_pid(machine) != pid
+        for unit, pid in pids.items():
+            assert main_pid(machine, unit) not in ("0", pid)
+        assert main_pid(machine, "a2a-guard@mail") == "0"
         wait_for_more(statuses)
     assert set(statuses()) == {"200"}
     assert machine.output("dpkg-query --show a2a-guard").endswith("-2")
     assert machine.file(SETTINGS).read_text() == settings
-    assert machine.output(f"stat --format '%U:%G %a' {SETTINGS}") == "root:a2a-guard 640"
+    assert machine.file(SETTINGS).stat().st_ctime_ns == changed
     assert audit
     assert machine.file(AUDIT_LOG).read_text().startswith(audit)
     assert machine.show("a2a-guard-seal", "ActiveEnterTimestampMonotonic") == sealed_since
     assert is_guarded(machine)
 
 
-def test_remove_keeps_settings_and_state_and_purge_deletes_them(machine):
+def test_remove_keeps_settings_and_state_and_purge_deletes_them(machine, instances):
     remove, purge = steps("Upgrade and remove", "operate.md")
     machine.run(remove)
     assert call(machine, PAGE) == "200"
-    assert "9902" not in machine.output("nft list ruleset")
-    assert machine.show("a2a-guard", "ActiveState") == "inactive"
+    assert "a2a_guard" not in machine.output("nft list ruleset")
+    for unit in ["a2a-guard", "a2a-guard@notes"]:
+        assert machine.show(unit, "ActiveState") == "inactive"
     assert machine.output("find /etc/systemd -type l -name 'a2a-guard*'") == ""
     assert machine.file(SETTINGS).exists()
     assert machine.file(AUDIT_LOG).exists()
 
     machine.run(purge)
     assert not machine.file(SETTINGS).exists()
-    assert not machine.file(AUDIT_LOG).parent.exists()
+    assert machine.output("find /etc/a2a-guard -name '*.toml' || true") == ""
+    assert machine.output("find /var/lib -maxdepth 1 -name 'a2a-guard*'") == ""
     assert "a2a-guard" not in machine.output("dpkg-statoverride --list || true")

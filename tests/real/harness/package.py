@@ -13,16 +13,44 @@ CARGO_DEB = "cargo-deb@3.8.0"
 ROOT_PACKAGES = "systemd,dbus,sudo,curl,ca-certificates,nftables"
 
 
-def build_package(directory, revision):
-    """Packages the guard under test into `directory`."""
+def cargo_deb_path():
+    """A PATH that has cargo-deb."""
     tool = TOOLS / CARGO_DEB
     if not (tool / "bin/cargo-deb").exists():
         install = ["cargo", "install", "--quiet", "--locked", "--debug", "--root", tool, CARGO_DEB]
         subprocess.run(install, check=True)
-    env = {"A2A_GUARD_BIN": guard_binary(), "PATH": f"{tool}/bin:{os.environ['PATH']}"}
-    command = [REPOSITORY / "deploy/build-deb.sh", "--fast", "--compress-system"]
+    return f"{tool}/bin:{os.environ['PATH']}"
+
+
+def build_package(directory, revision, source=REPOSITORY, binary=None):
+    """Packages the guard under test, or another, into `directory`."""
+    env = {"A2A_GUARD_BIN": str(binary or guard_binary()), "PATH": cargo_deb_path()}
+    command = [
+        source / "deploy/build-deb.sh",
+        "--fast",
+        "--compress-system",
+        "--compress-type",
+        "gz",
+    ]
     command += ["--deb-revision", str(revision), "--output", f"{directory}/"]
     subprocess.run(command, env=os.environ | env, check=True)
+
+
+def build_released_package(directory, commit):
+    """Packages a debug build of an earlier release with that release's own script."""
+    source = TOOLS / commit
+    binary = source / "target/debug/a2a-guard"
+    if not (source / "built").exists():
+        source.mkdir(exist_ok=True)
+        archive = subprocess.check_output(["git", "archive", commit], cwd=REPOSITORY)
+        subprocess.run(["tar", "--extract"], input=archive, cwd=source, check=True)
+        # Cargo would take it for a member of the checkout's workspace.
+        with (source / "Cargo.toml").open("a") as manifest:
+            manifest.write("[workspace]\n")
+        build = ["cargo", "build", "--locked", "--target-dir", "target"]
+        subprocess.run(build, cwd=source, check=True)
+        (source / "built").touch()
+    build_package(directory, 1, source, binary)
 
 
 def debian_root():

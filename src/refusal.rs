@@ -109,7 +109,10 @@ reasons! {
         "add the origin to webhooks.origins";
     PromptInjection "prompt_injection" 403 Some(-32602),
         "The call holds text that reads as a prompt injection. Reword it.",
-        "add the rule to screening.disabled_rules, or \"prompt_injection\" to observe";
+        "add the rule to peers.NAME.disabled_rules or screening.disabled_rules, or \"prompt_injection\" to observe";
+    ScreeningUnavailable "screening_unavailable" 503 Some(-32603),
+        "The guard cannot screen this call now. Try again shortly, or send less text.",
+        "check the server at screening.service.url, or add \"screening_unavailable\" to observe";
     TurnLimit "turn_limit" 429 Some(-32051),
         "This context has had all its messages. Start a new context.",
         "raise A2A_MAX_PINGPONG_TURNS or limits.turns_per_context";
@@ -137,7 +140,14 @@ impl Reason {
 
     pub fn can_be_observed(self) -> bool {
         self.is_door()
-            || matches!(self, Self::RateLimited | Self::TooManyStreams | Self::TurnLimit | Self::PromptInjection)
+            || matches!(
+                self,
+                Self::RateLimited
+                    | Self::TooManyStreams
+                    | Self::TurnLimit
+                    | Self::PromptInjection
+                    | Self::ScreeningUnavailable
+            )
     }
 }
 

@@ -55,6 +55,31 @@ pub fn text_parts<'d>(holder: Value<'d>) -> impl Iterator<Item = (Value<'d>, Cow
     lists.flat_map(|(_, parts)| texts_in(parts))
 }
 
+/// Takes out of each message under `value` the text parts that are unwanted, if other text stays. Says how many.
+pub fn remove_parts(value: Value<'_>, is_unwanted: &mut impl FnMut(&str) -> bool, edits: &mut Edits) -> usize {
+    let mut count = value.items().map(|item| remove_parts(item, is_unwanted, edits)).sum();
+    for (key, member) in value.members().filter(|(key, _)| !spells(key, "data") && !spells(key, "metadata")) {
+        if !spells(&key, "parts") && !spells(&key, "content") {
+            count += remove_parts(member, is_unwanted, edits);
+            continue;
+        }
+        let mut keeps_text = false;
+        let mut judge = |part: Value<'_>| {
+            let text = part.text_field("text").filter(|text| !text.trim().is_empty());
+            let is_removed = text.as_deref().is_some_and(&mut *is_unwanted);
+            keeps_text |= text.is_some() && !is_removed;
+            is_removed
+        };
+        let parts: Vec<_> = member.items().map(|part| (part, judge(part))).collect();
+        let removed = parts.iter().filter(|(_, is_removed)| *is_removed).count();
+        if keeps_text && removed > 0 {
+            edits.remove_items(&parts);
+            count += removed;
+        }
+    }
+    count
+}
+
 fn texts_in<'d>(parts: Value<'d>) -> impl Iterator<Item = (Value<'d>, Cow<'d, str>)> {
     parts.items().flat_map(|part| part.spellings("text")).filter_map(|value| Some((value, value.as_str()?)))
 }

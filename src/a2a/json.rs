@@ -319,6 +319,17 @@ impl Edits {
     pub fn replace_text(&mut self, value: Value<'_>, text: &str) {
         self.replace(value, quote(text));
     }
+
+    /// Takes items out of an array, each with one comma. At least one must stay.
+    pub fn remove_items(&mut self, items: &[(Value<'_>, bool)]) {
+        let first_kept = items.iter().position(|(_, is_removed)| !is_removed).expect("one item stays");
+        self.0.push((items[0].0.span().start..items[first_kept].0.span().start, String::new()));
+        for [(before, _), (item, is_removed)] in items[first_kept..].array_windows() {
+            if *is_removed {
+                self.0.push((before.span().end..item.span().end, String::new()));
+            }
+        }
+    }
 }
 
 /// An object whose members can be added and removed. Values keep their spelling.

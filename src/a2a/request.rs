@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::call::{self, Envelope, References};
 use super::content::{self, Place};
-use super::json::{Document, Index, Value};
+use super::json::{Document, Edits, Index, Value};
 use super::route::{Route, query_of};
 use super::{Dialect, Operation};
 use crate::refusal::Refusal;
@@ -90,6 +90,17 @@ impl Body {
         // Frameworks read members beside `params` too.
         let edits = content::walk(document.root(), &mut Texts(reader));
         Some(Self { bytes: document.edited(edits)?.into(), index: None })
+    }
+
+    /// The body without the text parts that are unwanted, and how many those are. Every other byte stays.
+    pub fn without_parts(&self, mut is_unwanted: impl FnMut(&str) -> bool) -> Option<(Self, usize)> {
+        let document = self.document()?;
+        let mut edits = Edits::default();
+        let count = content::remove_parts(document.root(), &mut is_unwanted, &mut edits);
+        let bytes = Bytes::from(document.edited(edits)?);
+        // The depth was checked when the body was first read.
+        let index = Document::parse(&bytes, usize::MAX).ok()?.into_index();
+        Some((Self { bytes, index: Some(index) }, count))
     }
 
     pub fn forget_structure(&mut self) {

@@ -18,20 +18,34 @@ pub struct Findings {
     pub origin: Option<HeaderValue>,
     /// The screening rule that matched.
     pub rule: Option<RuleId>,
+    /// How many text parts were left out, because they had been refused before.
+    pub removed_parts: usize,
 }
 
 impl Findings {
     pub fn new(address: IpAddr) -> Self {
-        Self { address, caller: None, envelope: Envelope::default(), observed: Vec::new(), origin: None, rule: None }
+        Self {
+            address,
+            caller: None,
+            envelope: Envelope::default(),
+            observed: Vec::new(),
+            origin: None,
+            rule: None,
+            removed_parts: 0,
+        }
+    }
+
+    pub fn observe(&mut self, refusal: Refusal) {
+        if self.observed.iter().all(|noted| noted.reason != refusal.reason) {
+            self.observed.push(refusal);
+        }
     }
 
     /// Lets a refusal through, and notes it, if its reason is under observation.
     pub fn judge(&mut self, verdict: Result<(), Refusal>, policy: &Policy) -> Result<(), Refusal> {
         match verdict {
             Err(refusal) if policy.observes(refusal.reason) => {
-                if self.observed.iter().all(|noted| noted.reason != refusal.reason) {
-                    self.observed.push(refusal);
-                }
+                self.observe(refusal);
                 Ok(())
             }
             verdict => verdict,

@@ -3,66 +3,74 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::Policy;
-use super::screen::{JOINTS, Screen, disjoint};
+use super::classifier::Texts;
+use super::refused_parts::Digest;
+use super::screen::{JOINTS, Screen, Standing, disjoint};
 use crate::a2a::request::{Body, TextReader};
-use crate::config::screening::Action;
-use crate::refusal::{Reason, RuleId};
+use crate::config::Permissions;
+use crate::config::screening::Mode;
+use crate::refusal::RuleId;
 
 const MASK: &str = "[removed]";
 
-pub enum Screened {
+pub enum Verdict {
     Clean,
-    Found(RuleId),
+    /// Only a rule that refuses nothing has matched.
+    Noted(RuleId),
+    /// With the text parts that are at fault.
+    Found(RuleId, Vec<Digest>),
     Masked(RuleId, Body),
 }
 
-pub fn screen(body: &Body, policy: &Policy) -> Screened {
-    let screening = &policy.config.settings.screening;
-    if !screening.enabled {
-        return Screened::Clean;
-    }
-    let masks = screening.action == Action::Mask && !policy.observes(Reason::PromptInjection);
-    let mut search = Search { screen: &policy.screen, masks, rule: None };
+/// `passed` gets the texts as the agent will see them.
+pub fn screen(body: &Body, screen: &Screen, permissions: &Permissions, passed: Option<&mut Texts>) -> Verdict {
+    let mut search = Search {
+        screen,
+        also_off: &permissions.disabled_rules,
+        masks: permissions.screening == Mode::Mask,
+        enforced: None,
+        observed: None,
+        at_fault: (permissions.screening == Mode::Refuse).then(Vec::new),
+        passed,
+    };
     let masked = body.read_texts(&mut search);
-    match (search.rule, masked) {
-        (None, _) => Screened::Clean,
-        (Some(rule), Some(masked)) if search.masks => Screened::Masked(rule, masked),
-        (Some(rule), _) => Screened::Found(rule),
+    match (search.enforced, masked) {
+        (None, _) => search.observed.map_or(Verdict::Clean, Verdict::Noted),
+        (Some(rule), Some(masked)) if search.masks => Verdict::Masked(rule, masked),
+        (Some(rule), _) => Verdict::Found(rule, search.at_fault.unwrap_or_default()),
     }
 }
 
 struct Search<'s> {
     screen: &'s Screen,
+    also_off: &'s [String],
     masks: bool,
-    rule: Option<RuleId>,
+    enforced: Option<RuleId>,
+    observed: Option<RuleId>,
+    /// `None` if no refusal will be remembered.
+    at_fault: Option<Vec<Digest>>,
+    passed: Option<&'s mut Texts>,
 }
 
 impl Search<'_> {
-    /// What to mask in `text`. Without masking, the first match settles it.
-    fn find(&mut self, text: &str) -> Vec<Range<usize>> {
-        if !self.masks {
-            self.rule = self.rule.take().or_else(|| Some(self.screen.first_rule(text, &[])?.0));
-            return Vec::new();
-        }
-        let matches = self.screen.find(text, &[]);
-        self.rule = self.rule.take().or_else(|| Some(matches.first()?.rule.clone()));
-        matches.into_iter().map(|found| found.range).collect()
-    }
-}
-
-impl TextReader for Search<'_> {
-    fn text(&mut self, text: &str, is_id: bool) -> Option<String> {
-        let ranges = Some(self.find(text)).filter(|ranges| !ranges.is_empty())?;
-        // A masked id would name another task than the one that was checked.
-        self.masks &= !is_id;
-        Some(mask(text, ranges))
+    /// Says whether the rule is enforced.
+    fn note(&mut self, (rule, standing): (RuleId, Standing)) -> bool {
+        let is_enforced = standing == Standing::Enforced;
+        if is_enforced { &mut self.enforced } else { &mut self.observed }.get_or_insert(rule);
+        is_enforced
     }
 
-    fn parts(&mut self, texts: &[Cow<'_, str>]) -> Option<Vec<String>> {
-        let mut ranges: Vec<_> = texts.iter().map(|text| self.find(text)).collect();
+    /// Where enforced rules match.
+    fn places(&mut self, text: &str) -> Vec<Range<usize>> {
+        let matches = self.screen.find(text, self.also_off).into_iter();
+        disjoint(matches.filter_map(|found| self.note((found.rule, found.standing)).then_some(found.range)).collect())
+    }
+
+    /// The same for each part, alone and joined with the others.
+    fn places_in_parts(&mut self, texts: &[Cow<'_, str>]) -> Vec<Vec<Range<usize>>> {
+        let mut ranges: Vec<_> = texts.iter().map(|text| self.places(text)).collect();
         for joint in JOINTS.into_iter().filter(|_| texts.len() > 1) {
-            let found = disjoint(self.find(&texts.join(joint)));
+            let found = self.places(&texts.join(joint));
             let mut start = 0;
             for (text, ranges) in texts.iter().zip(&mut ranges) {
                 let end = start + text.len();
@@ -72,8 +80,60 @@ impl TextReader for Search<'_> {
                 start = end + joint.len();
             }
         }
-        let any = ranges.iter().any(|ranges| !ranges.is_empty());
-        any.then(|| texts.iter().zip(ranges).map(|(text, ranges)| mask(text, ranges)).collect())
+        ranges
+    }
+
+    /// The parts that match alone, or else those over which a match is split. An honest part beside them is not at fault.
+    fn blame(&mut self, texts: &[Cow<'_, str>]) -> Vec<Digest> {
+        let matches_alone = |text: &&Cow<'_, str>| {
+            texts.len() == 1 || matches!(self.screen.first_rule(text, self.also_off), Some((_, Standing::Enforced)))
+        };
+        let mut at_fault: Vec<_> = texts.iter().filter(matches_alone).collect();
+        if at_fault.is_empty() {
+            let places = self.places_in_parts(texts);
+            at_fault.extend(texts.iter().zip(places).filter(|(_, places)| !places.is_empty()).map(|(text, _)| text));
+        }
+        Digest::of_some(at_fault.into_iter().map(|text| &**text))
+    }
+}
+
+impl TextReader for Search<'_> {
+    fn text(&mut self, text: &str, is_id: bool) -> Option<String> {
+        let mut masked = None;
+        if self.masks {
+            masked = Some(self.places(text)).filter(|places| !places.is_empty()).map(|places| mask(text, places));
+            // A masked id would name another task than the one that was checked.
+            self.masks = !(is_id && masked.is_some());
+        } else if self.enforced.is_none()
+            && let Some(found) = self.screen.first_rule(text, self.also_off)
+        {
+            self.note(found);
+        }
+        if !is_id && let Some(passed) = &mut self.passed {
+            passed.add_other(masked.as_deref().unwrap_or(text));
+        }
+        masked
+    }
+
+    fn parts(&mut self, texts: &[Cow<'_, str>]) -> Option<Vec<String>> {
+        let mut masked: Option<Vec<String>> = None;
+        if self.masks {
+            let places = self.places_in_parts(texts);
+            let any = places.iter().any(|places| !places.is_empty());
+            masked = any.then(|| texts.iter().zip(places).map(|(text, places)| mask(text, places)).collect());
+        } else if self.enforced.is_none()
+            && let Some(found) = self.screen.first_rule_in_parts(texts, self.also_off)
+            && self.note(found)
+            && self.at_fault.is_some()
+        {
+            self.at_fault = Some(self.blame(texts));
+        }
+        match (&mut self.passed, &masked) {
+            (Some(passed), Some(masked)) => masked.iter().for_each(|text| passed.add_part(text)),
+            (Some(passed), None) => texts.iter().for_each(|text| passed.add_part(text)),
+            (None, _) => {}
+        }
+        masked
     }
 }
 

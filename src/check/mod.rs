@@ -4,6 +4,7 @@ pub mod address;
 mod allowance;
 pub mod browser;
 mod certificate;
+pub mod classifier;
 pub mod client;
 mod credential;
 pub mod endpoint;
@@ -19,6 +20,7 @@ mod linear_tests;
 mod media_type;
 pub mod ownership;
 mod policy;
+pub mod refused_parts;
 pub mod screen;
 pub mod webhook;
 

@@ -6,6 +6,7 @@ mod doctor;
 mod package_files;
 mod peer;
 mod run;
+mod screen;
 mod seal;
 mod validate;
 
@@ -29,6 +30,8 @@ enum Command {
     Validate(Flags),
     /// Probe a running deployment
     Doctor(doctor::Arguments),
+    /// Show what screening and redaction would do to a text
+    Screen(screen::Arguments),
     /// Close the way around the guard with nftables
     Seal(seal::Arguments),
     /// Issue, list, rotate and revoke peers' tokens
@@ -53,6 +56,7 @@ pub fn main() -> ExitCode {
         Command::Demo(flags) => demo::demo(flags),
         Command::Validate(flags) => validate::validate(flags),
         Command::Doctor(arguments) => doctor::doctor(arguments),
+        Command::Screen(arguments) => screen::screen(arguments),
         Command::Seal(arguments) => seal::seal(arguments),
         Command::Peer(arguments) => peer::peer(arguments),
         Command::Audit(arguments) => audit::audit(arguments),

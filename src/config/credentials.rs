@@ -60,6 +60,7 @@ pub struct Credentials {
     /// The agent gets the caller's token beside its own.
     pub sends_two_tokens: bool,
     pub metrics_token: Option<TokenDigest>,
+    pub classifier_token: Option<Secret>,
     /// The tokens known in the clear, which no reply may hold.
     pub secrets: Vec<Secret>,
     /// The sources of tokens that are short enough to guess.
@@ -84,6 +85,10 @@ impl Credentials {
 
         let (agent, metrics) = (&settings.agent, &settings.metrics);
         all.agent_token = all.own_token(&["agent", "token"], agent.token.as_ref(), agent.token_file.as_deref())?;
+        if let Some(service) = &settings.screening.service {
+            let (token, file) = (service.token.as_ref(), service.token_file.as_deref());
+            all.classifier_token = all.own_token(&["screening", "service", "token"], token, file)?;
+        }
         all.default_permissions = Arc::new(Permissions::defaults(settings, all.agent_token.clone()));
         // A kind's entry comes before those that inherit from it.
         let mut peers: Vec<_> = settings.peers.iter().flatten().collect();

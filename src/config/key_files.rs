@@ -18,6 +18,7 @@ pub struct KeyFiles {
     pub key: Option<KeyFile>,
     pub client_ca: Option<KeyFile>,
     pub agent_ca: Option<KeyFile>,
+    pub classifier_ca: Option<KeyFile>,
     /// In the order of the settings' issuers.
     pub issuers: Vec<IssuerFiles>,
 }
@@ -51,6 +52,10 @@ impl KeyFiles {
             key: read(["tls", "key"], tls.map(|tls| &tls.key))?,
             client_ca: read(["tls", "client_ca"], tls.and_then(|tls| tls.client_ca.as_ref()))?,
             agent_ca: read(["agent", "ca_file"], settings.agent.ca_file.as_ref())?,
+            classifier_ca: read(
+                ["screening", "service"],
+                settings.screening.service.as_ref().and_then(|it| it.ca_file.as_ref()),
+            )?,
             issuers: issuers.collect::<Result<_, Problem>>()?,
         })
     }

@@ -1,6 +1,7 @@
 //! The file, the variables and the flags, made into one validated value.
 
 mod addresses;
+pub mod classifier;
 mod credentials;
 mod file;
 mod jwt;
@@ -159,6 +160,7 @@ impl Config {
             return Err(Problem::at(&["agent", "ca_file"], message));
         }
         settings.redaction.check_ids()?;
+        screening::check_ids(settings)?;
         if settings.limits.buffered_bytes.get() < settings.limits.body_bytes.get() {
             let message = "limits.buffered_bytes is less than limits.body_bytes. Raise it, so that one body fits";
             return Err(Problem::at(&["limits"], message));

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::screening::Mode;
 use super::settings::{PeerSettings, Settings};
 use super::values::Allowed;
 use super::{Endpoint, Secret};
@@ -26,6 +27,11 @@ pub struct Permissions {
     pub owner: Option<Arc<str>>,
     pub sees_all_tasks: bool,
     pub sees_secrets: bool,
+    pub screening: Mode,
+    /// What an entry below this one gets, unless it says otherwise. It is never milder than the default.
+    inherited_screening: Mode,
+    /// Screening and redaction rules that are off for this caller alone.
+    pub disabled_rules: Vec<String>,
     /// What the agent is sent for this caller.
     pub agent_token: Option<Secret>,
 }
@@ -39,6 +45,8 @@ impl Permissions {
             calls_per_minute: limits.calls_per_minute.get(),
             reads_per_minute: limits.reads_per_minute.map(Into::into).or(default_reads),
             are_reads_set: limits.reads_per_minute.is_some(),
+            screening: Mode::default_of(settings),
+            inherited_screening: Mode::default_of(settings),
             agent_token,
             ..Self::default()
         }
@@ -57,6 +65,9 @@ impl Permissions {
             owner: own.owner.as_ref().map(|name| format!("owner:{name}").into()).or_else(|| inherited.owner.clone()),
             sees_all_tasks: own.sees_all_tasks,
             sees_secrets: own.sees_secrets,
+            screening: own.screening.unwrap_or(inherited.inherited_screening),
+            inherited_screening: inherited.inherited_screening.max(own.screening.unwrap_or(Mode::Off)),
+            disabled_rules: own.disabled_rules.clone(),
             agent_token: own_agent_token.or_else(|| inherited.agent_token.clone()),
         }
     }

@@ -5,7 +5,10 @@ use std::sync::LazyLock;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::settings::trimmed;
+use super::classifier::{SERVICE_RULE, Service};
+use super::settings::{Settings, trimmed};
+use super::{Observed, Problem};
+use crate::refusal::Reason;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -18,6 +21,7 @@ pub struct Screening {
     pub observed_rules: Vec<String>,
     #[serde(deserialize_with = "distinct_rules")]
     pub rules: Vec<Rule>,
+    pub service: Option<Service>,
 }
 
 impl Default for Screening {
@@ -28,19 +32,68 @@ impl Default for Screening {
             disabled_rules: Vec::new(),
             observed_rules: Vec::new(),
             rules: Vec::new(),
+            service: None,
         }
     }
 }
 
 impl Screening {
-    /// Whether one of the operator's rules has this id, and so takes the place of a built-in rule with it.
-    pub fn replaces(&self, id: &str) -> bool {
-        self.rules.iter().any(|rule| rule.id == id)
+    /// Every rule's id, whether or not it is in force. One that an operator's rule replaces comes twice.
+    fn all_ids(&self) -> impl Iterator<Item = &str> {
+        let own = self.rules.iter().map(|rule| &rule.id);
+        BUILT_IN_IDS.iter().chain(own).map(String::as_str).chain(self.service.as_ref().map(|_| SERVICE_RULE))
+    }
+
+    pub fn has_rule(&self, id: &str) -> bool {
+        self.all_ids().any(|known| known == id)
     }
 
     pub fn rule_ids(&self) -> impl Iterator<Item = &str> {
-        let built_in = BUILT_IN_IDS.iter().filter(|id| !self.disabled_rules.contains(id) && !self.replaces(id));
-        built_in.chain(self.rules.iter().map(|rule| &rule.id)).map(String::as_str).filter(|_| self.enabled)
+        self.all_ids().filter(|id| self.enabled && !self.disabled_rules.iter().any(|disabled| disabled == id))
+    }
+}
+
+pub(super) fn check_ids(settings: &Settings) -> Result<(), Problem> {
+    let screening = &settings.screening;
+    if screening.service.is_some() && screening.rules.iter().any(|rule| rule.id == SERVICE_RULE) {
+        let message = format!("screening.service needs the rule id {SERVICE_RULE:?}. Rename your rule");
+        return Err(Problem::at(&["screening", "rules"], message));
+    }
+    let fix = "`a2a-guard screen` shows the ids of the rules that match a text";
+    if let Some(id) = screening.observed_rules.iter().find(|id| !screening.has_rule(id)) {
+        let message = format!("no screening rule is named {id:?}. {fix}");
+        return Err(Problem::at(&["screening", "observed_rules"], message));
+    }
+    for (identity, peer) in settings.peers.iter().flatten() {
+        let is_unknown = |id: &&String| !screening.has_rule(id) && !settings.redaction.has_rule(id);
+        if let Some(id) = peer.disabled_rules.iter().find(is_unknown) {
+            let message = format!("no screening or redaction rule is named {id:?}. {fix}");
+            return Err(Problem::at(&["peers", &identity.0, "disabled_rules"], message));
+        }
+    }
+    Ok(())
+}
+
+/// What screening does with one caller's matches, from the mildest to the strictest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    Off,
+    Observe,
+    Mask,
+    #[default]
+    Refuse,
+}
+
+impl Mode {
+    /// For a caller whose entry does not say.
+    pub(super) fn default_of(settings: &Settings) -> Self {
+        match settings.screening.action {
+            _ if !settings.screening.enabled => Self::Off,
+            _ if settings.observe.contains(&Observed(Reason::PromptInjection)) => Self::Observe,
+            Action::Mask => Self::Mask,
+            Action::Refuse => Self::Refuse,
+        }
     }
 }
 
@@ -93,7 +146,7 @@ pub fn is_built_in(id: &str) -> bool {
     BUILT_IN_IDS.iter().any(|built_in| built_in == id)
 }
 
-/// Whether release 0.1.0 had this rule. An operator may have given any other id to a rule of their own.
+/// Whether the first release had this rule. An operator may have given any other id to a rule of their own.
 pub fn is_released(id: &str) -> bool {
     is_built_in(id) && matches!(id.rsplit_once('_'), Some((_, "tokens" | "en" | "de" | "fr" | "es")))
 }

@@ -17,7 +17,7 @@ use super::limit::{Limit, size};
 use super::one_or_many::OneOrMany;
 use super::redaction::Redaction;
 use super::routes::{Endpoint, ExtraRoute, Target};
-use super::screening::Screening;
+use super::screening::{Mode, Screening};
 use super::store::StoreSettings;
 use super::token_header::TokenHeader;
 use super::values::{Allowed, Expiry, Identity, Label, Observed, TokenDigest};
@@ -112,6 +112,10 @@ table!(PeerSettings {
     endpoints: Option<Vec<Endpoint>> = None,
     sees_all_tasks: bool = false,
     sees_secrets: bool = false,
+    screening: Option<Mode> = None,
+    /// Of screening and of redaction.
+    #[serde(deserialize_with = "trimmed", skip_serializing_if = "Vec::is_empty")]
+    disabled_rules: Vec<String> = Vec::new(),
     agent_token: Option<Secret> = None,
     agent_token_file: Option<PathBuf> = None,
 });
@@ -275,11 +279,12 @@ impl Settings {
         let of_peers = peers.flat_map(|peer| [&mut peer.token_file, &mut peer.agent_token_file]);
         let issuers = self.jwt.as_deref_mut().unwrap_or_default();
         let of_jwt = issuers.iter_mut().flat_map(|jwt| [&mut jwt.jwks_file, &mut jwt.ca_file]);
+        let of_service = self.screening.service.iter_mut().flat_map(|it| [&mut it.token_file, &mut it.ca_file]);
         let of_tls = self
             .tls
             .iter_mut()
             .flat_map(|tls| [&mut tls.certificate, &mut tls.key].into_iter().chain(&mut tls.client_ca));
-        for path in of_peers.chain(of_jwt).chain(paths).flatten().chain(of_tls) {
+        for path in of_peers.chain(of_jwt).chain(of_service).chain(paths).flatten().chain(of_tls) {
             *path = directory.join(path.to_string_lossy().trim());
         }
     }

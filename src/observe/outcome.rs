@@ -262,6 +262,7 @@ impl<'o> Outcome<'o> {
             error: stop.and_then(Stop::agent_fault).map(|fault| fault.label()),
             observed: findings.observed.iter().map(|refusal| refusal.reason.label()).collect(),
             rule: findings.rule.clone(),
+            removed_parts: Some(findings.removed_parts).filter(|&count| count > 0),
             redactions: self.redactions.iter().map(|(rule, count)| (rule.clone(), count)).collect(),
             details,
         }

@@ -9,9 +9,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::agent::Agent;
 use super::cards::Cards;
+use super::classifier::Classifier;
 use super::jwks::JwksFetchers;
 use crate::capacity::{Budget, OpenCalls, Pool};
 use crate::check::Policy;
+use crate::check::refused_parts::RefusedParts;
 use crate::observe::Observer;
 use crate::store::Store;
 
@@ -32,6 +34,8 @@ pub struct Guard {
     pub(super) open_calls: OpenCalls,
     pub(super) pool: Arc<Pool>,
     pub(super) cards: Cards,
+    pub(super) classifier: Classifier,
+    pub(super) refused_parts: RefusedParts,
     /// What the log has said of the card already.
     card_warnings: Mutex<HashSet<String>>,
 }
@@ -50,6 +54,8 @@ impl Guard {
             open_calls: OpenCalls::default(),
             pool: Arc::default(),
             cards: Cards::default(),
+            classifier: Classifier::default(),
+            refused_parts: RefusedParts::default(),
             card_warnings: Mutex::default(),
         })
     }

@@ -6,6 +6,7 @@
 mod agent;
 mod allowance;
 mod cards;
+mod classifier;
 mod exchange;
 mod grpc;
 mod guard;
@@ -15,6 +16,7 @@ mod ownership;
 mod reply;
 mod request;
 mod rights;
+mod screening;
 mod task_list;
 
 use std::pin::pin;

@@ -7,7 +7,8 @@ use crate::harness::*;
 const REASONS: &str = "overloaded request_timeout malformed_request proxy_loop host_not_allowed browser_preflight \
     browser_origin browser_fetch_site browser_prefetch token_missing token_invalid token_expired auth_throttled \
     keys_unavailable peer_not_trusted content_type rate_limited too_many_streams body_too_large route_unknown invalid_call \
-    operation_not_allowed task_not_found webhook_not_allowed prompt_injection turn_limit store_unavailable";
+    operation_not_allowed task_not_found webhook_not_allowed prompt_injection screening_unavailable \
+    turn_limit store_unavailable";
 
 #[test]
 fn every_reason_has_its_series_from_the_start() {

@@ -135,6 +135,7 @@ fn row(record: &StoredRecord) -> String {
     let mut details: Vec<String> = record.reason.iter().chain(&record.error).map(|text| word(text)).collect();
     details.extend(record.observed.iter().map(|reason| labelled("observed", reason)));
     details.extend(record.rule.iter().map(|rule| labelled("rule", rule)));
+    details.extend(record.removed_parts.map(|count| format!("removed_parts={count}")));
     details.extend(record.redactions.iter().map(|(rule, count)| format!("{}:{count}", labelled("masked", rule))));
     details.extend((record.count != 1).then(|| format!("count={}", record.count)));
     let more = &record.details;

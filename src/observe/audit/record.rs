@@ -32,6 +32,8 @@ pub struct Record {
     pub observed: Vec<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<RuleId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub removed_parts: Option<usize>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub redactions: BTreeMap<RuleId, u32>,
     #[serde(flatten)]
@@ -64,6 +66,7 @@ impl Record {
         keep_if_same(&mut self.error, &other.error);
         keep_if_same(&mut self.observed, &other.observed);
         keep_if_same(&mut self.rule, &other.rule);
+        self.removed_parts = self.removed_parts.into_iter().chain(other.removed_parts).reduce(usize::saturating_add);
         self.details.keep_what_holds_for(&other.details);
         for (rule, count) in &other.redactions {
             let sum = self.redactions.entry(rule.clone()).or_default();
@@ -89,6 +92,7 @@ impl Record {
             error: None,
             observed: Vec::new(),
             rule: None,
+            removed_parts: None,
             redactions: BTreeMap::new(),
             details: Details::default(),
         }
@@ -113,6 +117,7 @@ pub struct StoredRecord {
     #[serde(default)]
     pub observed: Vec<String>,
     pub rule: Option<String>,
+    pub removed_parts: Option<u64>,
     #[serde(default)]
     pub redactions: BTreeMap<String, u32>,
     #[serde(flatten)]

@@ -74,11 +74,9 @@ pub struct Inspector {
 impl Inspector {
     pub fn new(admitted: &Admitted, exchange: &Exchange<'_>) -> Self {
         let (call, policy) = (admitted.call().clone(), exchange.policy);
-        let sees_secrets = call.caller.as_ref().is_some_and(|caller| caller.permissions.sees_secrets);
-        let redacts = policy.config.settings.redaction.enabled && !sees_secrets;
         Self {
             recorder: Recorder::new(admitted, &policy.config),
-            redactor: redacts.then(|| policy.redactor.clone()),
+            redactor: policy.redactor_for(policy.permissions_of(call.caller.as_ref())).cloned(),
             masker: None,
             passed: Vec::new(),
             call,

@@ -11,7 +11,7 @@ use crate::a2a::Operation;
 use crate::a2a::request::{Body, Parsed as ParsedBody};
 use crate::a2a::route::Route;
 use crate::capacity::Part;
-use crate::check::injection::{self, Screened as Finding};
+use crate::check::classifier::Texts;
 use crate::check::{address, framing, webhook};
 use crate::observe::Stop;
 use crate::pipeline::allowance::{self, SMALL_BODY};
@@ -19,6 +19,7 @@ use crate::pipeline::exchange::Exchange;
 use crate::pipeline::grpc;
 use crate::pipeline::ownership::{self, Reach};
 use crate::pipeline::rights::Rights;
+use crate::pipeline::screening;
 use crate::refusal::{Reason, Refusal};
 use crate::rewrite::listing::Listing;
 
@@ -35,7 +36,11 @@ pub struct Authorized {
     reach: Reach,
 }
 
-pub struct Screened(Authorized);
+pub struct Screened {
+    authorized: Authorized,
+    /// What the classifier has yet to pass.
+    unclassified: Option<Box<Texts>>,
+}
 
 /// The body, as JSON.
 pub async fn read_body(Routed(request): &Routed, exchange: &mut Exchange<'_>) -> Result<Bytes, Stop> {
@@ -110,24 +115,17 @@ pub async fn authorize(parsed: Parsed, exchange: &mut Exchange<'_>) -> Result<Au
 }
 
 pub async fn screen(mut call: Authorized, exchange: &mut Exchange<'_>) -> Result<Screened, Refusal> {
-    match injection::screen(&call.parsed.body, exchange.policy) {
-        Finding::Clean => {}
-        Finding::Found(rule) => {
-            exchange.findings().rule = Some(rule.clone());
-            exchange.judge(Err(Refusal::from(Reason::PromptInjection).about(&*rule)))?;
-        }
-        Finding::Masked(rule, body) => {
-            exchange.findings().rule = Some(rule);
-            call.parsed.body = body;
-        }
-    }
+    let unclassified = screening::apply_rules(&call.parsed.call, &mut call.parsed.body, exchange)?;
     // The parse tree is paid for only during this turn.
     call.parsed.body.forget_structure();
-    Ok(Screened(call))
+    Ok(Screened { authorized: call, unclassified })
 }
 
 /// The last stage, since it leaves marks: it claims a new context and takes a turn.
-pub async fn admit(Screened(authorized): Screened, exchange: &mut Exchange<'_>) -> Result<Admitted, Refusal> {
+pub async fn admit(
+    Screened { authorized, unclassified }: Screened,
+    exchange: &mut Exchange<'_>,
+) -> Result<Admitted, Refusal> {
     let (store, config) = (&*exchange.guard.store, &exchange.policy.config);
     let Parsed { call, body, listing } = authorized.parsed;
     if authorized.reach.opens_context || (call.operation.sends_message() && call.references.task.is_none()) {
@@ -142,6 +140,10 @@ pub async fn admit(Screened(authorized): Screened, exchange: &mut Exchange<'_>) 
     }
     exchange.hold_connection()?;
     let (call, body) = (Arc::new(call), body.into_bytes());
+    // Only a call that has passed every other check costs a request.
+    if let Some(texts) = unclassified {
+        Box::pin(screening::classify(&texts, body.len(), &call, exchange)).await?;
+    }
     // A list keeps its filters, and sends a copy of them for each page.
     let bytes = listing.as_ref().map_or(body.len(), |listing| 2 * listing.bytes());
     exchange.memory.keep(Part::Body, bytes)?;

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from harness.agent import Agent
-from harness.client import Client, Driver
+from harness.client import Client, Driver, Route
 from harness.guard import Guard
 
 
@@ -43,13 +43,13 @@ def sdk_client(tmp_path_factory):
         def driver(sdk):
             return running.enter_context(Driver(tmp_path_factory.mktemp(f"{sdk}-client"), sdk))
 
-        def connect(sdk, url, binding="JSONRPC", token=None):
-            return Client(driver(sdk), url, binding, token)
+        def connect(sdk, url, binding="JSONRPC", token=None, seconds=None):
+            return Client(driver(sdk), url, binding, token, seconds)
 
         yield connect
 
 
-# This runs before pytest-xdist reads the groups.
+# This runs before pytest-xdist reads the groups, and before pytest selects by marks.
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """In a parallel run, tests that share servers go to one worker, in their order.
@@ -60,3 +60,6 @@ def pytest_collection_modifyitems(items):
         file = item.path.stem
         group = "test_frameworks" if file.startswith("test_frameworks") else file
         item.add_marker(pytest.mark.xdist_group(group))
+        arguments = item.callspec.params.values() if hasattr(item, "callspec") else []
+        if any(isinstance(argument, Route) and argument.is_wide for argument in arguments):
+            item.add_marker(pytest.mark.wide)

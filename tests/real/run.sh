@@ -90,12 +90,12 @@ install_virtualenv() {
 
 install_node_modules() {
   local project=$1 directory=$tools/$2
-  cmp -s "$project/package-lock.json" "$directory/installed" && return
+  cmp -s "$project/package-lock.json" "$directory/pins" && return
   echo "Installing $directory"
   mkdir -p "$directory"
   cp "$project/package.json" "$project/package-lock.json" "$directory"
   (cd "$directory" && npm ci --ignore-scripts --no-audit --no-fund)
-  cp "$project/package-lock.json" "$directory/installed"
+  cp "$project/package-lock.json" "$directory/pins"
 }
 
 install_all() {

@@ -10,9 +10,10 @@ from urllib.parse import quote
 import pytest
 
 from harness.agent import CARD_PATH, JSONRPC_PATH, REST_PATH, Agent
-from harness.browser import Page, Site, visit
+from harness.browser import Page, Site, negotiated_protocols, visit
 from harness.client import artifact_text, message
 from harness.guard import Guard
+from harness.pki import Authority
 from harness.process import SUITE, wait_for
 
 WAYS = re.findall(r"^  (\w+)(?:: )?\(\{ url", (SUITE / "pages/attacker.html").read_text(), re.M)
@@ -129,6 +130,44 @@ def test_rebinding_page_reads_only_the_bare_agents_answer(attacks):
     assert artifact_text(json.loads(bare["body"])["result"]["task"]["artifacts"]) == "echo: hi"
     assert guarded["status"] == 403
     assert json.loads(guarded["body"])["error"]["code"] == -32050
+
+
+# A WebSocket needs HTTP/1, and speculation rules a page in front.
+TLS_WAYS = [way for way in WAYS if way not in ("web_socket", "speculation_rules")]
+
+
+@pytest.mark.parametrize(
+    ("host", "ways"),
+    [
+        pytest.param(
+            "127.0.0.1", ["fetch_no_cors", "image", "post_json", "post_form_text"], id="some"
+        ),
+        pytest.param("rebind.test", ["fetch_no_cors", "post_text"], id="some by another name"),
+        pytest.param("127.0.0.1", TLS_WAYS, id="all", marks=pytest.mark.wide),
+    ],
+)
+def test_doors_hold_over_http2(host, ways, sdk_agent, start_guard, tmp_path):
+    agent, net_log = sdk_agent("py1"), tmp_path / "net.json"
+    tls = Authority(tmp_path).server("guard", "127.0.0.1").as_settings()
+    with Site() as site:
+        origin = f"http://app.test:{site.port}"
+        guard = start_guard(agent.url, toml=tls)
+        allowing = start_guard(agent.url, toml=f'{tls}doors.origins = ["{origin}"]')
+        seen = agent.watch()
+        with Page(tmp_path, origin, site, [f"--log-net-log={net_log}"]) as page:
+            attack = Attack(page, f"https://{host}:{guard.port}", agent, guard)
+            for way in ways:
+                before = door_refusals(guard)
+                attack.launch(way)
+                wait_for(lambda before=before: door_refusals(guard) > before, f"a refusal of {way}")
+            assert seen() == []
+            url = f"https://{allowing.address}{JSONRPC_PATH}"
+            answer = page.attempt("post_json", url, body=json.dumps(SEND))
+
+    assert artifact_text(json.loads(answer["body"])["result"]["task"]["artifacts"]) == "echo: hi"
+    assert negotiated_protocols(net_log) == {"h2"}
+    assert ("host_not_allowed" in guard.refusals()) == (host != "127.0.0.1")
+    assert guard.refusals().keys() <= DOOR_REASONS - {"malformed_request"} | {ICON_REASON}
 
 
 def test_only_an_allowed_origin_calls_and_reads(sdk_agent, start_guard, tmp_path):

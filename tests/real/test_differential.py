@@ -2,6 +2,7 @@
 
 Each peer may use one operation and has one task. So if the SDK's handler is given any other
 operation, task, context or webhook, the guard and the SDK have read the call differently.
+Over gRPC, a spelling is an encoding of the call's message.
 """
 
 import json
@@ -11,14 +12,17 @@ from contextlib import closing, suppress
 from http.client import HTTPConnection, IncompleteRead
 from random import Random
 
+import httpx
 import pytest
 
+from harness.encodings import Encoder
 from harness.guard import new_token
 from harness.process import SUITE, Process, sdk_command
 from harness.spellings import OPERATIONS, Belongings, Call, Speller, as_members, send_params
 
 SEED = int(os.environ.get("SPELLINGS_SEED", "1"))
 SPELLINGS = int(os.environ.get("SPELLINGS", "1000"))
+SDKS = ["py1", "py03", "js"]
 # The agents store webhooks and never call them.
 LISTED_ORIGIN = "http://listed.invalid"
 UNLISTED_WEBHOOK = "http://unlisted.invalid/hook"
@@ -33,7 +37,9 @@ class Witness(Process):
         env = {"AGENT_PORT": "0", "AGENT_COMPAT": "compat", "AGENT_KEY": ""}
         super().__init__([*runner, witness, agent], directory / "agent.log", env)
         self.sdk = sdk
-        self.address = f"127.0.0.1:{self.wait_until_listening()['port']}"
+        listening = self.wait_until_listening()
+        self.address = f"127.0.0.1:{listening['port']}"
+        self.grpc_address = f"127.0.0.1:{listening['grpc_port']}"
         self.read_bytes = 0
 
     def new_calls(self):
@@ -76,6 +82,24 @@ def send(address, call, token):
         return response.getheader("a2a-guard-refusal"), body.decode(errors="replace")
 
 
+@pytest.fixture
+def send_grpc():
+    """Like `send`. No gRPC library would send these bytes."""
+    with httpx.Client(http1=False, http2=True, trust_env=False, timeout=30) as client:
+
+        def post(address, call, token):
+            headers = call.headers | {"authorization": f"Bearer {token}"}
+            options = {"headers": headers, "extensions": {"target": call.target.encode()}}
+            try:
+                response = client.post(f"http://{address}", content=call.body, **options)
+            except httpx.RemoteProtocolError:
+                # A server that has answered may reset a stream whose end it has not read.
+                return None, ""
+            return response.headers.get("a2a-guard-refusal"), response.text
+
+        yield post
+
+
 def new_task(guard, token, webhook):
     params = {"message": send_params("0.3", False, {"kind": "message"}, webhook)["message"]}
     body = {"jsonrpc": "2.0", "id": 1, "method": "message/send", "params": params}
@@ -85,20 +109,35 @@ def new_task(guard, token, webhook):
     return Belongings(task["id"], task["contextId"], webhook)
 
 
-@pytest.fixture(params=["py1", "py03", "js"])
+@pytest.fixture
 def witness(request, tmp_path):
     with Witness(tmp_path, request.param) as witness:
         yield witness
 
 
 @pytest.mark.parametrize(
-    "spellings", [SPELLINGS, pytest.param(10 * SPELLINGS, marks=pytest.mark.wide)]
+    ("witness", "binding", "spellings"),
+    [
+        *((sdk, "json", SPELLINGS) for sdk in SDKS),
+        ("py1", "grpc", SPELLINGS),
+        *(
+            pytest.param(sdk, binding, 10 * SPELLINGS, marks=pytest.mark.wide)
+            for sdk in SDKS
+            for binding in ("json", "grpc")
+        ),
+    ],
+    indirect=["witness"],
 )
-def test_the_sdk_reads_what_the_guard_admitted(spellings, witness, start_guard):
+def test_the_sdk_reads_what_the_guard_admitted(binding, spellings, witness, start_guard, send_grpc):
+    speller, post, bare_address = {
+        "json": (Speller, send, witness.address),
+        "grpc": (Encoder, send_grpc, witness.grpc_address),
+    }[binding]
     tokens = {peer: new_token() for peer in [*OPERATIONS, "victim"]}
 
     def start(restricted, directory=None):
-        toml = f'[webhooks]\norigins = ["{LISTED_ORIGIN}"]\n'
+        toml = f'agent.grpc_upstream = "http://{witness.grpc_address}"\n'
+        toml += f'[webhooks]\norigins = ["{LISTED_ORIGIN}"]\n'
         for peer, token in tokens.items():
             toml += f'[peers.{peer}]\ntoken = "{token}"\n'
             toml += f'operations = ["{peer}"]\n' if peer in restricted else ""
@@ -131,8 +170,8 @@ def test_the_sdk_reads_what_the_guard_admitted(spellings, witness, start_guard):
     random, counts, served, faults = Random(SEED), Counter(), set(), []
     for _ in range(spellings):
         peer = random.choice(list(OPERATIONS))
-        call = Speller(random, witness.sdk, owned[peer], foreign).odd(peer)
-        refusal, reply = send(guard.address, call, tokens[peer])
+        call = speller(random, witness.sdk, owned[peer], foreign).odd(peer)
+        refusal, reply = post(guard.address, call, tokens[peer])
         reads = witness.new_calls()
         faults += [f"{peer}: {call}\n  was read as {read}" for read in reads if strays(peer, read)]
         if peer == "list_tasks" and foreign.task in reply and foreign.task not in str(call):
@@ -143,16 +182,24 @@ def test_the_sdk_reads_what_the_guard_admitted(spellings, witness, start_guard):
 
         if refusal:
             # What the same spelling does without the guard.
-            send(witness.address, call, tokens[peer])
+            post(bare_address, call, tokens[peer])
             reads = witness.new_calls()
             named = [name for read in reads for name in witness.named_in(read)]
             counts["foreign task"] += ("taskId", foreign.task) in named
+            if refusal == "invalid_call":
+                counts["foreign task by its form"] += ("taskId", foreign.task) in named
             counts["other operation"] += any(read["operation"] != peer for read in reads)
 
     print(f"{witness.sdk}: {spellings} spellings, {dict(counts)}")
     assert not faults, "\n".join(faults[:10])
     # The guard does not pass by refusing everything, nor the spellings by being harmless.
-    assert served == set(OPERATIONS) - ({"list_tasks"} if witness.sdk == "py03" else set())
+    unserved = {"list_tasks"} if witness.sdk == "py03" else set()
+    if (witness.sdk, binding) == ("py03", "grpc"):
+        unserved |= {"list_push_configs", "delete_push_config"}
+    assert served == set(OPERATIONS) - unserved
     assert counts["served"] > spellings / 10
     assert counts["foreign task"] > spellings / 50
-    assert counts["other operation"] > spellings / 200
+    if binding == "grpc":
+        assert counts["foreign task by its form"] > spellings / 50
+    else:
+        assert counts["other operation"] > spellings / 200

@@ -34,6 +34,7 @@ def deploy(route, agent, sdk_client, start_guard):
     def start(bob_settings="", **env):
         tokens = new_token(), new_token()
         toml = f"""
+            {agent.grpc_setting}
             [webhooks]
             origins = ["{LISTED_ORIGIN}"]
             [peers.alice]
@@ -58,6 +59,11 @@ def is_old_rest(route):
     return (route.version, route.binding) == ("0.3", "HTTP+JSON")
 
 
+def is_old_protobuf(route):
+    """The messages of 0.3 in REST and gRPC cannot refer to other tasks."""
+    return route.version == "0.3" and route.binding != "JSONRPC"
+
+
 def can_store_webhooks(route):
     """In 0.3 REST, Python and JavaScript expect different bodies, with or without the guard."""
     return not is_old_rest(route) or route.client.startswith("js") == route.agent.startswith("js")
@@ -78,7 +84,7 @@ def ways_to_name(route, client, task_id, context_id):
     if context_id:
         ways["send to context"] = lambda: client.send("hello", contextId=context_id)
         ways["stream to context"] = lambda: next(client.stream("hello", contextId=context_id))
-    if not is_old_rest(route):
+    if not is_old_protobuf(route):
         ways["reference"] = lambda: client.send("hello", referenceTaskIds=[task_id])
     if route.client != "py03":
         ways["list push"] = lambda: client.call("list_push", taskId=task_id)
@@ -93,6 +99,10 @@ def is_usual_not_found(route, way, error):
     if (route.client, route.binding, way) == ("py03", "HTTP+JSON", "subscribe"):
         # This call ignores the status, and complains that the 404 is no event stream.
         return "Invalid SSE response" in error.message
+    if route.binding == "GRPC":
+        # The old Python SDK lets gRPC's own error through.
+        kind = "AioRpcError" if route.client == "py03" else "TaskNotFoundError"
+        return (error.kind, error.code) == (kind, "NOT_FOUND")
     # The 0.3 transports have no class for it in places, and give the code instead.
     code = -32001 if route.binding == "JSONRPC" else 404
     in_message = f"Code: {code}" in error.message or f"Status: {code}" in error.message
@@ -138,7 +148,7 @@ def test_owner_reaches_a_task_learned_from_a_stream(route, deploy):
     assert state(ways["get"]()) == "input_required"
     if can_store_webhooks(route):
         assert ways["set push"]()["url"] == ways["get push"]()["url"] == WEBHOOK
-    if not is_old_rest(route):
+    if not is_old_protobuf(route):
         assert state(ways["reference"]()) == "completed"
         if route.client != "py03":
             assert [config["url"] for config in ways["list push"]()["configs"]] == [WEBHOOK]

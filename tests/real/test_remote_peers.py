@@ -11,7 +11,7 @@ from functools import cache
 import pytest
 
 from harness.agent import Agent
-from harness.client import Client, Driver, SdkError, artifact_text, chunks
+from harness.client import BINDINGS, Client, Driver, SdkError, artifact_text, chunks
 from harness.guard import Guard, guard_binary
 from harness.netns import Namespace, join
 from harness.pki import Authority
@@ -21,6 +21,7 @@ PORT = 9900
 ISSUER, AUDIENCE = "https://provider.example", "https://agent.example"
 WORKLOAD = "spiffe://example.org/planner"
 SIGNATURES = ["RS256", "PS256", "ES256", "EdDSA"]
+SDKS = ["py1", "py03", "js"]
 
 
 class Site:
@@ -73,6 +74,7 @@ class Operator:
 
     def configure(self, top="", rest=""):
         certificate, key = self.site.server
+        top = self.site.agent.grpc_setting + top
         self.config.write_text(
             f'{top}\n[tls]\ncertificate = "{certificate}"\nkey = "{key}"\n{rest}'
         )
@@ -111,8 +113,8 @@ def sleep_until(moment):
     time.sleep(max(0, moment - time.time()))
 
 
-@pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])
-@pytest.mark.parametrize("sdk", ["py1", "py03", "js"])
+@pytest.mark.parametrize("binding", BINDINGS)
+@pytest.mark.parametrize("sdk", SDKS)
 def test_a_token_from_peer_add_reaches_the_agent(sdk, binding, site, operator):
     operator.configure()
     token = operator.peer("add", "alice")
@@ -181,6 +183,28 @@ def test_a_client_certificate_is_a_credential(site, operator):
     guard.assert_refused(token_invalid=1, token_missing=1, peer_not_trusted=1)
 
 
+@pytest.mark.parametrize(
+    "sdk", ["js", *(pytest.param(sdk, marks=pytest.mark.wide) for sdk in ("py1", "py03"))]
+)
+def test_a_client_certificate_is_a_credential_over_grpc(sdk, site, operator):
+    trusted = f'auth.trusted_peers = ["cert:{WORKLOAD}"]'
+    operator.configure(trusted, f'client_ca = "{site.authority.certificate}"')
+    guard = operator.start()
+    planner, other, nobody = (
+        site.client(sdk=sdk, binding="GRPC", pair=pair)
+        for pair in (
+            site.authority.client(f"{sdk}-planner", WORKLOAD),
+            site.authority.client(f"{sdk}-other", "spiffe://example.org/other"),
+            None,
+        )
+    )
+
+    site.assert_served(planner, f"cert:{WORKLOAD}")
+    site.assert_refused(other, "PERMISSION_DENIED")
+    site.assert_refused(nobody, "UNAUTHENTICATED")
+    guard.assert_refused(peer_not_trusted=1, token_missing=1)
+
+
 def order(algorithm="RS256", **claims):
     usual = {"iss": ISSUER, "aud": AUDIENCE, "sub": "alice", "exp": int(time.time()) + 3600}
     return {"algorithm": algorithm, "claims": usual | claims}
@@ -208,6 +232,19 @@ def test_a_jwt_from_pyjwt_is_a_credential(site, operator):
     site.assert_served(site.client(tokens["RS256"], sdk="js"), "jwt:alice")
 
     operator.guard.assert_refused()
+
+
+def test_a_jwt_is_a_credential_over_grpc(site, operator):
+    orders = {"right": order(), "forged": order("none"), "untrusted": order(sub="bob")}
+    tokens = trust_a_provider(operator, orders)
+
+    for sdk in SDKS:
+        right, forged, untrusted = (site.client(tokens[o], sdk=sdk, binding="GRPC") for o in orders)
+        site.assert_served(right, "jwt:alice")
+        site.assert_refused(forged, "UNAUTHENTICATED")
+        site.assert_refused(untrusted, "PERMISSION_DENIED")
+
+    operator.guard.assert_refused(token_invalid=len(SDKS), peer_not_trusted=len(SDKS))
 
 
 def test_a_jwt_that_is_not_the_providers_word_for_this_agent_is_refused(site, operator):

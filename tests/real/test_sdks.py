@@ -22,10 +22,15 @@ def endpoints(card):
     return new | old
 
 
-def assert_points_at(guard, card):
+def settings(route, agent):
+    return agent.grpc_setting if route.binding == "GRPC" else None
+
+
+def assert_points_at(guard, card, with_grpc):
     assert endpoints(card) == {
         ("JSONRPC", guard.url + JSONRPC_PATH),
         ("HTTP+JSON", guard.url + REST_PATH),
+        *([("GRPC", guard.address)] if with_grpc else []),
     }
     assert card["documentationUrl"] == f"{guard.url}/docs"
 
@@ -35,9 +40,10 @@ def assert_points_at(guard, card):
 def test_client_works_through_the_guard(route, with_token, sdk_agent, sdk_client, start_guard):
     agent = sdk_agent(route.agent)
     token = new_token() if with_token else None
-    guard = start_guard(agent.url, env={"A2A_PEER_TOKENS": f"alice:{token}"} if token else {})
+    env = {"A2A_PEER_TOKENS": f"alice:{token}"} if token else {}
+    guard = start_guard(agent.url, env=env, toml=settings(route, agent))
     client = sdk_client(route.client, guard.url, route.binding, token)
-    assert_points_at(guard, client.card)
+    assert_points_at(guard, client.card, route.binding == "GRPC")
     seen = agent.watch()
 
     sent = client.send("grüße, 世界")
@@ -59,7 +65,7 @@ def test_client_works_through_the_guard(route, with_token, sdk_agent, sdk_client
 
     extended = client.call("extended_card")
     assert extended["name"] == "extended"
-    assert_points_at(guard, extended)
+    assert_points_at(guard, extended, route.binding == "GRPC")
 
     peer = "alice" if token else "local"
     headers = [request["headers"] for request in seen()]
@@ -76,7 +82,9 @@ def test_client_works_through_the_guard(route, with_token, sdk_agent, sdk_client
 @every_route
 def test_client_needs_the_right_token(route, sdk_agent, sdk_client, start_guard):
     agent = sdk_agent(route.agent)
-    guard = start_guard(agent.url, env={"A2A_BEARER_TOKEN": new_token()})
+    guard = start_guard(
+        agent.url, env={"A2A_BEARER_TOKEN": new_token()}, toml=settings(route, agent)
+    )
     clients = [sdk_client(route.client, guard.url, route.binding, t) for t in (None, new_token())]
     seen = agent.watch()
 
@@ -121,7 +129,8 @@ def test_card_shows_no_way_around(kind, path, version, with_token, sdk_agent, st
     )
 
     assert "GRPC" in dict(endpoints(original))
-    assert_points_at(guard, rewritten)
+    assert_points_at(guard, rewritten, with_grpc=False)
     assert agent.address not in json.dumps(rewritten)
+    assert agent.grpc_address not in json.dumps(rewritten)
     assert rewritten["skills"] == original["skills"]
     assert bool(rewritten.get("securitySchemes")) == with_token

@@ -13,6 +13,7 @@ import pytest
 from harness.agent import CARD_PATH, JSONRPC_PATH, Agent
 from harness.browser import Page, Site
 from harness.client import Client, Driver, artifact_text, message
+from harness.encodings import HEADERS, fields, frame, path_of
 from harness.guard import Guard, guard_binary, new_token
 from harness.netns import Namespace, join
 from harness.process import Process, wait_for
@@ -20,6 +21,8 @@ from harness.process import Process, wait_for
 GUARD_USER = {"user": 64901, "group": 64901, "extra_groups": []}
 OTHER_USER = {"user": 64902, "group": 64902, "extra_groups": []}
 AGENT_URL = "http://127.0.0.1:9900"
+GRPC_PORT = 50051
+GRPC_URL = f"http://127.0.0.1:{GRPC_PORT}"
 TABLE = "a2a_guard_9900_to_9902"
 SEND = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message("hi")}}
 FROM_A_PAGE = ["--header", "Origin: https://site.test"]
@@ -91,8 +94,12 @@ class Machine:
         )
         self.config.chmod(0o644)
 
-    def start_agent(self, port=9900):
-        return self.running.enter_context(Agent(self.directory, "py1", port=port))
+    def carry_grpc(self):
+        self.config.write_text(f'{self.config.read_text()}agent.grpc_upstream = "{GRPC_URL}"\n')
+
+    def start_agent(self, port=9900, grpc_port=GRPC_PORT):
+        env = {"AGENT_GRPC_PORT": str(grpc_port)}
+        return self.running.enter_context(Agent(self.directory, "py1", port=port, env=env))
 
     def start_wide_agent(self, port=9900):
         agent = Process([sys.executable, "-c", WIDE_AGENT, str(port)], self.directory / "agent.log")
@@ -155,6 +162,73 @@ def test_other_users_and_chromium_meet_the_guard_and_a_client_is_served(machine,
         task = Client(driver, AGENT_URL, "JSONRPC", None).send("hi")
     assert artifact_text(task["artifacts"]) == "echo: hi"
     assert all("a2a-guard-request-id" in request["headers"] for request in seen())
+
+
+def grpc_answer(place, base, user=OTHER_USER):
+    """Who answers a gRPC call for an unknown task: `agent`, `guard`, or curl's exit code."""
+    command = ["curl", "-qsi", "-m", "20", "--http2-prior-knowledge", "--data-binary", "@-"]
+    command += [f"-H{name}: {value}" for name, value in HEADERS.items()]
+    call = frame(fields({2: "unknown"})).decode()
+    result = place.run(*command, base + path_of("1.0", "get_task"), input=call, check=False, **user)
+    if "grpc-status: 5" not in result.stdout:
+        return result.returncode or result.stdout
+    return "guard" if "a2a-guard-request-id" in result.stdout else "agent"
+
+
+def test_seal_the_gauge_and_doctor_cover_the_grpc_port(machine, tmp_path):
+    # This seal has only the first port.
+    machine.seal("--apply")
+    machine.carry_grpc()
+    agent, guard = machine.start_agent(), machine.start_guard()
+    assert (answer(machine, AGENT_URL), grpc_answer(machine, GRPC_URL)) == ("guard 200", "agent")
+    guard.wait_for_bypass(True)
+    failed = machine.failed_checks()
+    assert list(failed) == ["bypass"]
+    assert str(GRPC_PORT) in failed["bypass"]["detail"]
+
+    machine.seal("--apply")
+
+    guard.wait_for_bypass(False)
+    for user in (OTHER_USER, {}):
+        assert grpc_answer(machine, GRPC_URL, user) == "guard"
+    for user in ({}, GUARD_USER, OTHER_USER):
+        assert machine.failed_checks(**user) == {}
+    with Driver(tmp_path, "js") as driver:
+        client, seen = Client(driver, AGENT_URL, "GRPC"), agent.watch()
+        assert artifact_text(client.send("hi")["artifacts"]) == "echo: hi"
+    assert ["a2a-guard-request-id" in request["headers"] for request in seen()] == [True]
+    guard.stop()
+    assert grpc_answer(machine, GRPC_URL) == REFUSED
+    machine.command("seal", "--remove")
+    assert grpc_answer(machine, GRPC_URL) == "agent"
+
+
+def test_second_machine_cannot_reach_a_wide_grpc_port(machine):
+    machine.carry_grpc()
+    machine.start_wide_agent(GRPC_PORT)
+    url = f"http://192.0.2.1:{GRPC_PORT}"
+    with Namespace() as away:
+        join(machine.namespace, away)
+        assert answer(away, url) == "agent"
+        machine.seal("--apply")
+        assert answer(away, url, seconds=1) == TIMED_OUT
+    assert str(GRPC_PORT) in machine.failed_checks()["agent_address"]["detail"]
+
+
+@pytest.mark.parametrize(
+    ("is_sealed", "has_token"),
+    [
+        pytest.param(False, False, id="open"),
+        pytest.param(True, False, id="sealed", marks=pytest.mark.wide),
+    ],
+)
+def test_doctor_names_a_grpc_port_where_nothing_listens(machine, is_sealed, has_token):
+    machine.env = {"A2A_BEARER_TOKEN": new_token()} if has_token else {}
+    machine.carry_grpc()
+    machine.start_agent(grpc_port=GRPC_PORT + 1), machine.start_guard()
+    if is_sealed:
+        machine.seal("--apply")
+    assert "grpc" in machine.failed_checks()
 
 
 def test_second_machine_cannot_reach_a_wide_agent(machine):

@@ -16,14 +16,20 @@ AGENT_KEY = "ghp_" + "".join(random.Random(1).choices(string.ascii_letters + str
 
 
 class Agent(Process):
-    def __init__(self, directory, kind, *, port=0):
+    def __init__(self, directory, kind, *, port=0, env=None):
         sdk, _, compat = kind.partition("-")
-        env = {"AGENT_PORT": str(port), "AGENT_COMPAT": compat, "AGENT_KEY": AGENT_KEY}
+        env = {"AGENT_PORT": str(port), "AGENT_COMPAT": compat, "AGENT_KEY": AGENT_KEY} | (
+            env or {}
+        )
         super().__init__(sdk_command(sdk, "agent"), directory / "agent.log", env)
         self.kind = kind
-        self.port = self.wait_until_listening()["port"]
+        listening = self.wait_until_listening()
+        self.port = listening["port"]
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"http://{self.address}"
+        self.grpc_address = f"127.0.0.1:{listening['grpc_port']}"
+        # The line of the guard's settings that has it carry gRPC.
+        self.grpc_setting = f'agent.grpc_upstream = "http://{self.grpc_address}"\n'
 
     def requests(self):
         """The `method`, `target` and `headers` of each request so far, noted before its answer."""

@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import re
 import socket
 import subprocess
 import threading
@@ -28,6 +29,8 @@ def chromium_command(directory):
         "--headless",
         "--disable-gpu",
         "--disable-quic",
+        # The tests' own CA is in no store.
+        "--ignore-certificate-errors",
         "--no-first-run",
         "--no-proxy-server",
         "--disable-background-networking",
@@ -107,13 +110,18 @@ class Site(ThreadingHTTPServer):
         self.server_close()
 
 
+def negotiated_protocols(net_log):
+    """What ALPN gave in each handshake, from the file of `--log-net-log`."""
+    return set(re.findall(r'"next_proto":"([^"]*)"', net_log.read_text()))
+
+
 class Page(Process):
     """pages/attacker.html, loaded from `origin` and taking its orders from `site`."""
 
-    def __init__(self, directory, origin, site):
+    def __init__(self, directory, origin, site, options=()):
         self.site = site
         url = f"{origin}/#http://127.0.0.1:{site.port}"
-        super().__init__([*chromium_command(directory), url], directory / "chromium.log")
+        super().__init__([*chromium_command(directory), *options, url], directory / "chromium.log")
         try:
             site.results.get(timeout=60)
         except queue.Empty:

@@ -14,6 +14,8 @@ from typing import NamedTuple
 from harness.agent import AGENTS
 from harness.process import Process, sdk_command
 
+BINDINGS = {"JSONRPC": "rpc", "HTTP+JSON": "rest", "GRPC": "grpc"}
+
 
 class Route(NamedTuple):
     """One way for a client to talk to an agent."""
@@ -23,24 +25,30 @@ class Route(NamedTuple):
     binding: str
 
     def __str__(self):
-        return f"{self.client}-to-{self.agent}-{'rpc' if self.binding == 'JSONRPC' else 'rest'}"
+        return f"{self.client}-to-{self.agent}-{BINDINGS[self.binding]}"
 
     @property
     def version(self):
         return "0.3" if "py03" in (self.client, self.agent) else "1.0"
+
+    @property
+    def is_wide(self):
+        """Over gRPC, three routes have every client, two SDKs' servers and both versions."""
+        usual = [("py1", "js"), ("js", "py1"), ("py03", "py1-compat")]
+        return self.binding == "GRPC" and (self.client, self.agent) not in usual
 
 
 ROUTES = [
     Route(client, agent, binding)
     for client in ["py1", "py03", "js"]
     for agent in AGENTS
-    for binding in ["JSONRPC", "HTTP+JSON"]
+    for binding in BINDINGS
     if client != "py03" or agent not in ("py1", "js")
 ]
 
 
 class SdkError(Exception):
-    """What the SDK raised: its class, and the JSON-RPC code or HTTP status if it keeps one."""
+    """What the SDK raised: its class, and the JSON-RPC code, HTTP or gRPC status if it has one."""
 
     def __init__(self, kind, message, code=None):
         super().__init__(f"{kind} ({code}): {message}")
@@ -79,10 +87,10 @@ class Driver(Process):
 class Client:
     """Reads the card at `url` and then calls what the card names, with a token if it asks."""
 
-    def __init__(self, driver, url, binding, token=None):
+    def __init__(self, driver, url, binding, token=None, seconds=None):
         self.driver = driver
         self.name = str(uuid.uuid4())
-        self.card = self.call("connect", url=url, binding=binding, token=token)
+        self.card = self.call("connect", url=url, binding=binding, token=token, seconds=seconds)
 
     def events(self, operation, **request):
         return self.driver.start(self.name, operation, request)

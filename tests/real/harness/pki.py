@@ -10,6 +10,9 @@ class Pair(NamedTuple):
     certificate: Path
     key: Path
 
+    def as_settings(self):
+        return f'tls.certificate = "{self.certificate}"\ntls.key = "{self.key}"\n'
+
 
 def make_pair(directory, name, *options):
     pair = Pair(directory / f"{name}.pem", directory / f"{name}.key")

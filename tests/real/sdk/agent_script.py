@@ -6,13 +6,18 @@ A message's text chooses the answer:
   leak         gives away AGENT_KEY in one artifact chunk
   leak slowly  gives it away in appended chunks of three characters
   other text   comes back after `echo: `, in two chunks
+
+gRPC has a port of its own. With AGENT_CERTIFICATE and AGENT_TLS_KEY, a Python agent serves that
+port with TLS.
 """
 
 import asyncio
 import json
 import os
 import socket
+from pathlib import Path
 
+import grpc
 import uvicorn
 
 LISTENER = socket.create_server(("127.0.0.1", int(os.environ["AGENT_PORT"])))
@@ -21,8 +26,13 @@ PORT = LISTENER.getsockname()[1]
 URL = f"http://127.0.0.1:{PORT}"
 JSONRPC_PATH = "/a2a/jsonrpc"
 REST_PATH = "/a2a/rest"
-# Only advertised: nothing serves gRPC.
-INTERFACES = {"JSONRPC": URL + JSONRPC_PATH, "HTTP+JSON": URL + REST_PATH, "GRPC": "127.0.0.1:1"}
+# This holds the port, which the card must name, until gRPC's own socket shares it.
+GRPC_PLACE = socket.socket()
+GRPC_PLACE.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+GRPC_PLACE.bind(("127.0.0.1", int(os.environ.get("AGENT_GRPC_PORT", "0"))))
+GRPC_PORT = GRPC_PLACE.getsockname()[1]
+GRPC_ADDRESS = f"127.0.0.1:{GRPC_PORT}"
+INTERFACES = {"JSONRPC": URL + JSONRPC_PATH, "HTTP+JSON": URL + REST_PATH, "GRPC": GRPC_ADDRESS}
 CARD_BASICS = {
     "description": "Answers the guard's tests.",
     "version": "1.0.0",
@@ -63,15 +73,53 @@ def log(message: str, **fields) -> None:
     print(json.dumps({"message": message, **fields}), flush=True)
 
 
-def serve(app) -> None:
+class LoggedCalls(grpc.aio.ServerInterceptor):
+    """Logs each gRPC call as a request, and the end of each stream."""
+
+    async def intercept_service(self, continuation, details):
+        headers = {name: str(value) for name, value in details.invocation_metadata}
+        log("request", method="POST", target=details.method, headers=headers)
+        handler = await continuation(details)
+        if not (handler and handler.unary_stream):
+            return handler
+
+        async def stream(request, context):
+            facts = {"target": details.method, "seconds_given": context.time_remaining()}
+            context.add_done_callback(lambda _: log("stream ended", **facts))
+            async for event in handler.unary_stream(request, context):
+                yield event
+
+        return handler._replace(unary_stream=stream)
+
+
+async def start_grpc(add_services) -> grpc.aio.Server:
+    server = grpc.aio.server(interceptors=[LoggedCalls()])
+    add_services(server)
+    if "AGENT_CERTIFICATE" in os.environ:
+        pair = [
+            Path(os.environ[name]).read_bytes() for name in ("AGENT_TLS_KEY", "AGENT_CERTIFICATE")
+        ]
+        server.add_secure_port(GRPC_ADDRESS, grpc.ssl_server_credentials([pair]))
+    else:
+        server.add_insecure_port(GRPC_ADDRESS)
+    await server.start()
+    return server
+
+
+def serve(app, add_grpc_services) -> None:
     async def logged(scope, receive, send) -> None:
         target = b"?".join(filter(None, [scope["raw_path"], scope["query_string"]])).decode()
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
         log("request", method=scope["method"], target=target, headers=headers)
         await app(scope, receive, send)
 
-    log("listening", port=PORT)
-    config = uvicorn.Config(
-        logged, lifespan="off", ws="none", log_level="warning", timeout_graceful_shutdown=1
-    )
-    uvicorn.Server(config).run([LISTENER])
+    async def run() -> None:
+        grpc_server = await start_grpc(add_grpc_services)
+        log("listening", port=PORT, grpc_port=GRPC_PORT)
+        config = uvicorn.Config(
+            logged, lifespan="off", ws="none", log_level="warning", timeout_graceful_shutdown=1
+        )
+        await uvicorn.Server(config).serve([LISTENER])
+        await grpc_server.stop(None)
+
+    asyncio.run(run())

@@ -1,10 +1,14 @@
 // An agent on @a2a-js/sdk. agent_script.py says how it answers.
 // CommonJS, because only `require` finds packages through NODE_PATH.
 const { setTimeout: sleep } = require("node:timers/promises");
+const { promisify } = require("node:util");
+const grpc = require("@grpc/grpc-js");
 const express = require("express");
 const a2a = require("@a2a-js/sdk");
 const server = require("@a2a-js/sdk/server");
 const routes = require("@a2a-js/sdk/server/express");
+const { A2AService, grpcService } = require("@a2a-js/sdk/server/grpc");
+const { LegacyA2AService, legacyGrpcService } = require("@a2a-js/sdk/compat/v0_3/server/grpc");
 
 const legacyCompat = { enabled: Boolean(process.env.AGENT_COMPAT) };
 const openContexts = new Map();
@@ -60,11 +64,11 @@ const executor = {
   },
 };
 
-function card(name, url) {
+function card(name, url, grpcPort) {
   const interfaces = [
     { protocolBinding: "JSONRPC", url: `${url}/a2a/jsonrpc` },
     { protocolBinding: "HTTP+JSON", url: `${url}/a2a/rest` },
-    { protocolBinding: "GRPC", url: "127.0.0.1:1" },
+    { protocolBinding: "GRPC", url: `127.0.0.1:${grpcPort}` },
   ];
   return a2a.AgentCard.fromJSON({
     name,
@@ -81,23 +85,36 @@ function card(name, url) {
   });
 }
 
+function logCall(method, call) {
+  const onReceiveMetadata = (metadata, next) => {
+    log("request", { method: "POST", target: method.path, headers: metadata.getMap() });
+    next(metadata);
+  };
+  return new grpc.ServerInterceptingCall(call, { start: (next) => next({ onReceiveMetadata }) });
+}
+
+const grpcServer = new grpc.Server({ interceptors: [logCall] });
 const app = express();
 app.use((request, _response, next) => {
   log("request", { method: request.method, target: request.url, headers: request.headers });
   next();
 });
-const listener = app.listen(Number(process.env.AGENT_PORT), "127.0.0.1", () => {
+const listener = app.listen(Number(process.env.AGENT_PORT), "127.0.0.1", async () => {
+  const grpcPort = await promisify(grpcServer.bindAsync.bind(grpcServer))(
+    `127.0.0.1:${process.env.AGENT_GRPC_PORT ?? 0}`,
+    grpc.ServerCredentials.createInsecure(),
+  );
   const { port } = listener.address();
   const url = `http://127.0.0.1:${port}`;
   const requestHandler = new server.DefaultRequestHandler(
-    card("public", url),
+    card("public", url, grpcPort),
     new server.InMemoryTaskStore(),
     executor,
     undefined,
     new server.InMemoryPushNotificationStore(),
     // Like the Python agents, this one stores webhooks and never calls them.
     { send: async () => {} },
-    async () => card("extended", url),
+    async () => card("extended", url, grpcPort),
   );
   const options = { requestHandler, userBuilder: routes.UserBuilder.noAuthentication, legacyCompat };
   app.use(
@@ -106,5 +123,7 @@ const listener = app.listen(Number(process.env.AGENT_PORT), "127.0.0.1", () => {
   );
   app.use("/a2a/jsonrpc", routes.jsonRpcHandler(options));
   app.use("/a2a/rest", routes.restHandler(options));
-  log("listening", { port });
+  grpcServer.addService(A2AService, grpcService(options));
+  if (legacyCompat.enabled) grpcServer.addService(LegacyA2AService, legacyGrpcService(options));
+  log("listening", { port, grpc_port: grpcPort });
 });

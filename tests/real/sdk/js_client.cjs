@@ -1,11 +1,15 @@
 // A client driver on @a2a-js/sdk. client_driver.py describes its protocol.
+const fs = require("node:fs");
 const readline = require("node:readline");
+const grpc = require("@grpc/grpc-js");
 const a2a = require("@a2a-js/sdk");
 const sdk = require("@a2a-js/sdk/client");
+const { GrpcTransportFactory } = require("@a2a-js/sdk/client/grpc");
 
 const CALL_MILLISECONDS = 20_000;
 const compat = { legacyCompat: { enabled: true } };
 const clients = new Map();
+const hangUps = new Map();
 
 const sendResult = {
   toJSON: (result) =>
@@ -57,11 +61,28 @@ function bearerIfRequired(token) {
   };
 }
 
-async function connect(name, { url, binding, token }) {
-  const Transport = binding === "JSONRPC" ? sdk.JsonRpcTransportFactory : sdk.RestTransportFactory;
+function transport({ url, binding, seconds }) {
+  if (binding === "JSONRPC") return new sdk.JsonRpcTransportFactory(compat);
+  if (binding === "HTTP+JSON") return new sdk.RestTransportFactory(compat);
+  const files = ["CLIENT_CA", "CLIENT_KEY", "CLIENT_CERTIFICATE"]
+    .map((name) => process.env[name])
+    .map((path) => path && fs.readFileSync(path));
+  return new GrpcTransportFactory({
+    ...compat,
+    grpcChannelCredentials: url.startsWith("https:") ? grpc.credentials.createSsl(...files) : null,
+    grpcCallOptions: {
+      get deadline() {
+        return seconds ? Date.now() + seconds * 1000 : Infinity;
+      },
+    },
+  });
+}
+
+async function connect(name, request) {
+  const { url, token } = request;
   const cardResolver = new sdk.DefaultAgentCardResolver(compat);
   const factory = new sdk.ClientFactory({
-    transports: [new Transport(compat)],
+    transports: [transport(request)],
     cardResolver,
     clientConfig: { interceptors: [bearerIfRequired(token)] },
   });
@@ -71,8 +92,14 @@ async function connect(name, { url, binding, token }) {
 }
 
 async function* results({ client, operation, request }) {
-  const options = { signal: AbortSignal.timeout(CALL_MILLISECONDS) };
-  if (operation === "connect") {
+  if (!hangUps.has(client)) hangUps.set(client, new AbortController());
+  const signals = [AbortSignal.timeout(CALL_MILLISECONDS), hangUps.get(client).signal];
+  const options = { signal: AbortSignal.any(signals) };
+  if (operation === "hang_up") {
+    hangUps.get(client).abort();
+    hangUps.delete(client);
+    yield {};
+  } else if (operation === "connect") {
     yield a2a.AgentCard.toJSON(await connect(client, request));
   } else if (operation === "extended_card") {
     yield a2a.AgentCard.toJSON(await clients.get(client).getAgentCard(options));
@@ -92,7 +119,7 @@ readline.createInterface({ input: process.stdin }).on("line", async (line) => {
     for await (const result of results(command)) reply({ result });
     reply({});
   } catch (error) {
-    const code = error.envelopeCode ?? error.statusCode;
+    const code = error.envelopeCode ?? error.statusCode ?? grpc.status[error.status];
     reply({ error: { kind: error.name, message: error.message, code } });
   }
 });

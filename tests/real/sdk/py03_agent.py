@@ -1,8 +1,9 @@
 """An agent on a2a-sdk 0.3.x."""
 
+from a2a.grpc.a2a_pb2_grpc import add_A2AServiceServicer_to_server
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.apps import A2ARESTFastAPIApplication, A2AStarletteApplication
-from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
 from a2a.server.tasks import InMemoryPushNotificationConfigStore, InMemoryTaskStore, TaskUpdater
 from a2a.types import AgentCard, Part, TextPart
 from a2a.utils import new_task
@@ -48,4 +49,5 @@ handler = DefaultRequestHandler(
 parts = (card("public"), handler, card("extended"))
 app = A2ARESTFastAPIApplication(*parts).build(rpc_url=script.REST_PATH)
 A2AStarletteApplication(*parts).add_routes_to_app(app, rpc_url=script.JSONRPC_PATH)
-script.serve(app)
+service = GrpcHandler(card("extended"), handler)
+script.serve(app, lambda server: add_A2AServiceServicer_to_server(service, server))

@@ -9,7 +9,7 @@ from a2a.client import (
     ClientFactory,
 )
 
-from client_driver import HTTP, OneToken, run
+from client_driver import HTTP, OneToken, channel_factory, run
 
 EVENT_NAMES = {"status-update": "statusUpdate", "artifact-update": "artifactUpdate"}
 
@@ -19,13 +19,19 @@ class Client:
         card = await A2ACardResolver(HTTP, request["url"]).get_agent_card()
         self.card, self.binding = card, request["binding"]
         self.auth = AuthInterceptor(OneToken(request["token"]))
-        self.sdk = self.configured()
-        # This SDK's REST transport never runs its interceptors, so run the one for tokens here.
+        # Only this SDK's JSON-RPC transport runs its interceptors, so run the one for tokens here.
         _, self.rest_options = await self.auth.intercept("", {}, {}, card, None)
+        self.channels = channel_factory(request, self.rest_options.get("headers", {}))
+        self.sdk = self.configured()
         return card
 
     def configured(self, **options):
-        config = ClientConfig(httpx_client=HTTP, supported_transports=[self.binding], **options)
+        config = ClientConfig(
+            httpx_client=HTTP,
+            grpc_channel_factory=self.channels,
+            supported_transports=[self.binding],
+            **options,
+        )
         return ClientFactory(config).create(self.card, interceptors=[self.auth])
 
     @property

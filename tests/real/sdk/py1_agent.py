@@ -2,12 +2,14 @@
 
 import os
 
+from a2a.compat.v0_3 import a2a_v0_3_pb2_grpc
+from a2a.compat.v0_3.grpc_handler import CompatGrpcHandler
 from a2a.helpers import new_task_from_user_message, new_text_part
 from a2a.server.agent_execution import AgentExecutor
-from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import InMemoryPushNotificationConfigStore, InMemoryTaskStore, TaskUpdater
-from a2a.types import AgentCard
+from a2a.types import AgentCard, a2a_pb2_grpc
 from starlette.applications import Starlette
 
 import agent_script as script
@@ -52,4 +54,12 @@ routes = [
     *create_jsonrpc_routes(handler, script.JSONRPC_PATH, enable_v0_3_compat=COMPAT),
     *create_rest_routes(handler, path_prefix=script.REST_PATH, enable_v0_3_compat=COMPAT),
 ]
-script.serve(Starlette(routes=routes))
+
+
+def add_grpc_services(server) -> None:
+    a2a_pb2_grpc.add_A2AServiceServicer_to_server(GrpcHandler(handler), server)
+    if COMPAT:
+        a2a_v0_3_pb2_grpc.add_A2AServiceServicer_to_server(CompatGrpcHandler(handler), server)
+
+
+script.serve(Starlette(routes=routes), add_grpc_services)

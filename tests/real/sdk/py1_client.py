@@ -4,7 +4,7 @@ from a2a import types
 from a2a.client import A2ACardResolver, AuthInterceptor, ClientConfig, ClientFactory
 from google.protobuf.json_format import MessageToDict, ParseDict
 
-from client_driver import HTTP, OneToken, run
+from client_driver import HTTP, OneToken, channel_factory, run
 
 # Operation: the SDK's method and its request type.
 CALLS = {
@@ -30,11 +30,16 @@ CALLS = {
 
 class Client:
     async def connect(self, request: dict) -> types.AgentCard:
+        channels = channel_factory(request, {})
+
         def factory(streaming: bool) -> ClientFactory:
-            bindings = [request["binding"]]
-            return ClientFactory(
-                ClientConfig(streaming, httpx_client=HTTP, supported_protocol_bindings=bindings)
+            config = ClientConfig(
+                streaming,
+                httpx_client=HTTP,
+                grpc_channel_factory=channels,
+                supported_protocol_bindings=[request["binding"]],
             )
+            return ClientFactory(config)
 
         blocking, streaming = factory(False), factory(True)
         card = await A2ACardResolver(HTTP, request["url"]).get_agent_card()

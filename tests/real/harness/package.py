@@ -10,6 +10,7 @@ from harness.manual import REPOSITORY
 from harness.process import TOOLS
 
 CARGO_DEB = "cargo-deb@3.8.0"
+QUICKLY = ["--fast", "--compress-system", "--compress-type", "gz"]
 ROOT_PACKAGES = "systemd,dbus,sudo,curl,ca-certificates,nftables"
 
 
@@ -25,13 +26,7 @@ def cargo_deb_path():
 def build_package(directory, revision, source=REPOSITORY, binary=None):
     """Packages the guard under test, or another, into `directory`."""
     env = {"A2A_GUARD_BIN": str(binary or guard_binary()), "PATH": cargo_deb_path()}
-    command = [
-        source / "deploy/build-deb.sh",
-        "--fast",
-        "--compress-system",
-        "--compress-type",
-        "gz",
-    ]
+    command = [source / "deploy/build-deb.sh", *QUICKLY]
     command += ["--deb-revision", str(revision), "--output", f"{directory}/"]
     subprocess.run(command, env=os.environ | env, check=True)
 

@@ -10,7 +10,7 @@ const LONGEST_ID: usize = 1024;
 const MAX_IDS: usize = 256;
 
 /// The objects that hold a webhook in some dialect. They nest in one another.
-const WEBHOOK_HOLDERS: [&str; 5] =
+pub(super) const WEBHOOK_HOLDERS: [&str; 5] =
     ["configuration", "config", "pushNotification", "pushNotificationConfig", "taskPushNotificationConfig"];
 
 /// What an answer to the call must look like.

@@ -7,6 +7,7 @@ pub mod error;
 pub mod grpc;
 pub mod json;
 mod operation;
+pub mod push;
 pub mod reply;
 pub mod request;
 pub mod route;

@@ -89,7 +89,7 @@ impl Body {
         let document = self.document()?;
         // Frameworks read members beside `params` too.
         let edits = content::walk(document.root(), &mut Texts(reader));
-        Some(Self { bytes: document.edited(edits)?.into(), index: None })
+        document.edited(edits).map(Self::from)
     }
 
     /// The body without the text parts that are unwanted, and how many those are. Every other byte stays.
@@ -107,8 +107,19 @@ impl Body {
         self.index = None;
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
     pub fn into_bytes(self) -> Bytes {
         self.bytes
+    }
+}
+
+/// A body that the guard has edited.
+impl From<String> for Body {
+    fn from(json: String) -> Self {
+        Self { bytes: json.into(), index: None }
     }
 }
 

@@ -21,7 +21,7 @@ pub type ClientCa = Arc<dyn ClientCertVerifier>;
 /// A chain whose key the caller has proved to hold.
 #[derive(Debug)]
 pub struct Presented {
-    chain: Vec<CertificateDer<'static>>,
+    pub(super) chain: Vec<CertificateDer<'static>>,
     /// A connection's chain is verified once for each load of the settings.
     verified: Mutex<Option<(ClientCa, ExternalIdentity)>>,
 }

@@ -59,9 +59,9 @@ impl Proof {
 pub struct Caller {
     pub identity: Arc<str>,
     pub permissions: Arc<Permissions>,
-    proof: Proof,
+    pub(super) proof: Proof,
     /// Both the listener and the client are on loopback.
-    is_near: bool,
+    pub(super) is_near: bool,
 }
 
 impl Caller {

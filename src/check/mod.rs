@@ -22,6 +22,7 @@ pub mod ownership;
 mod policy;
 pub mod refused_parts;
 pub mod screen;
+mod stored_caller;
 pub mod webhook;
 
 pub use address::{Remote, group};
@@ -34,3 +35,4 @@ pub use identity::Caller;
 pub use jwt::{Issuer, KeySet};
 pub use media_type::{GRPC, MediaType};
 pub use policy::Policy;
+pub use stored_caller::StoredCaller;

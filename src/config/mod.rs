@@ -159,6 +159,12 @@ impl Config {
             let message = "agent.ca_file is set, but the upstream is not https://. Change one of them";
             return Err(Problem::at(&["agent", "ca_file"], message));
         }
+        let is_remote = matches!(settings.upstream, Upstream::Tcp(_)) && settings.upstream.loopback_address().is_none();
+        if settings.webhooks.relay && settings.webhooks.relay_url.is_none() && is_remote {
+            let message = "webhooks.relay is on, and the agent is not on loopback. Set webhooks.relay_url to the \
+                           guard's URL as the agent reaches it";
+            return Err(Problem::at(&["webhooks", "relay"], message));
+        }
         settings.redaction.check_ids()?;
         screening::check_ids(settings)?;
         if settings.limits.buffered_bytes.get() < settings.limits.body_bytes.get() {

@@ -192,6 +192,10 @@ table!(Ownership {
 
 table!(Webhooks {
     origins: Vec<Origin> = Vec::new(),
+    relay: bool = false,
+    relay_url: Option<PublicUrl> = None,
+    /// 0 makes one attempt.
+    retry_seconds: u32 = 600,
 });
 
 table!(Audit {
@@ -320,6 +324,12 @@ impl Limits {
 
     pub fn send_time(&self) -> Duration {
         seconds(self.send_seconds)
+    }
+}
+
+impl Webhooks {
+    pub fn retry_time(&self) -> Duration {
+        Duration::from_secs(self.retry_seconds.into())
     }
 }
 

@@ -24,7 +24,7 @@ impl TokenDigest {
         Self(digest)
     }
 
-    /// For the settings file only.
+    /// Only for the settings file, and for a record that is encrypted.
     pub fn to_hex(self) -> String {
         hex::encode(self.0)
     }

@@ -4,10 +4,14 @@
 
 use std::error::Error;
 use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 
 use crate::config::KeyFile;
 use crate::tls;
@@ -53,6 +57,19 @@ fn failed_handshake<'e>(error: &'e (dyn Error + 'static)) -> Option<&'e io::Erro
     if cause.is::<tokio_rustls::rustls::Error>() { Some(error) } else { failed_handshake(cause) }
 }
 
+type Lookup = Pin<Box<dyn Future<Output = Result<Vec<IpAddr>, ClientError>> + Send>>;
+/// Gives the addresses that a name may lead to.
+pub type Resolver = Arc<dyn Fn(String) -> Lookup + Send + Sync>;
+
+struct OwnLookup(Resolver);
+
+impl Resolve for OwnLookup {
+    fn resolve(&self, name: Name) -> Resolving {
+        let lookup = self.0(name.as_str().to_owned());
+        Box::pin(async { Ok(Box::new(lookup.await?.into_iter().map(|address| SocketAddr::new(address, 0))) as Addrs) })
+    }
+}
+
 /// Clones share their connections.
 #[derive(Clone)]
 pub struct Client {
@@ -64,7 +81,17 @@ impl Client {
     /// Trusts the CAs in `ca`, or else the system's, which it reads from the disk.
     /// `timeout` covers a whole request, from the name lookup to the reply's last byte.
     pub fn new(ca: Option<&KeyFile>, timeout: Duration, max_reply_bytes: usize) -> Result<Self, String> {
-        let builder = reqwest::Client::builder()
+        Self::resolving(None, ca, timeout, max_reply_bytes)
+    }
+
+    /// As `new`, with `resolver` in the place of the system's.
+    pub fn resolving(
+        resolver: Option<Resolver>,
+        ca: Option<&KeyFile>,
+        timeout: Duration,
+        max_reply_bytes: usize,
+    ) -> Result<Self, String> {
+        let mut builder = reqwest::Client::builder()
             .tls_backend_preconfigured(tls::client_config(ca)?)
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
@@ -72,8 +99,16 @@ impl Client {
             .timeout(timeout)
             .pool_idle_timeout(IDLE_TIME)
             .user_agent(concat!("a2a-guard/", env!("CARGO_PKG_VERSION")));
+        if let Some(resolver) = resolver {
+            builder = builder.dns_resolver(Arc::new(OwnLookup(resolver)));
+        }
         let inner = builder.build().map_err(|error| format!("cannot set up the HTTP client: {error}"))?;
         Ok(Self { inner, max_reply_bytes })
+    }
+
+    /// For a request whose reply matters only by its status. The reply's body is not read.
+    pub async fn status_of(&self, request: Request<Bytes>) -> Result<StatusCode, ClientError> {
+        Ok(self.inner.execute(request.try_into()?).await?.status())
     }
 
     /// The request needs an absolute URL. A reply of any status is `Ok`, a redirect too.

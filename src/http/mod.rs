@@ -10,7 +10,7 @@ mod inbound;
 mod io;
 mod pace;
 
-pub use client::{Client, ClientError};
+pub use client::{Client, ClientError, Resolver};
 pub use connector::Connector;
 pub use h1::{AgentResponse, CallerConnection};
 pub use inbound::Inbound;

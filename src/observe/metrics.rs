@@ -31,6 +31,7 @@ pub struct Metrics {
     pub(super) failed_tasks: Mutex<FailedTasks>,
     pub(super) redactions: IntCounterVec,
     pub(super) screening_matches: IntCounterVec,
+    pub(super) notifications: IntCounterVec,
     pub(super) audit_records_lost: IntCounter,
     pub open_connections: IntGauge,
     pub open_streams: IntGauge,
@@ -97,6 +98,7 @@ impl Metrics {
             agent_up: gauge("agent_up", "1 if the agent takes connections and answers.")?,
             redactions: counters("redactions_total", "Secrets masked in replies.", &["rule"])?,
             screening_matches: counters("screening_matches_total", "Calls that a screening rule matched.", &["rule"])?,
+            notifications: counters("notifications_total", "What became of relayed push notifications.", &["result"])?,
             audit_records_lost: counter("audit_records_lost_total", "Audit records that could not be written.")?,
             jwks_fetch_failures: counter(
                 "jwks_fetch_failures_total",
@@ -128,6 +130,9 @@ impl Metrics {
             if reason.can_be_observed() {
                 metrics.observed.with_label_values(&[reason.label()]);
             }
+        }
+        for result in super::Delivery::LABELS {
+            metrics.notifications.with_label_values(&[result]);
         }
         for fault in AgentFault::ALL {
             metrics.upstream_errors.with_label_values(&[fault.label()]);

@@ -7,11 +7,13 @@ mod holders;
 mod journal;
 pub mod log;
 mod metrics;
+mod notification;
 mod outcome;
 mod outlet;
 mod verdict;
 
 pub use metrics::{GaugeGuard, Metrics};
+pub use notification::{Delivery, Notification, Undelivered};
 pub use outcome::{Outcome, RequestId};
 pub use verdict::{AgentFault, Interruption, Served, Stop};
 

@@ -149,6 +149,11 @@ impl<'o> Outcome<'o> {
         self.waited += since.elapsed();
     }
 
+    /// For a request that is recorded in another way.
+    pub fn discard(&mut self) {
+        self.observer = None;
+    }
+
     /// A refusal that is folded into a counted record takes that record's id.
     pub fn record(&mut self, mut result: Result<Served, Stop>) {
         let Some(observer) = self.observer.take() else { return };

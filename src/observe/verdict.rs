@@ -68,7 +68,7 @@ pub enum Served {
 }
 
 /// Why a request did not get its whole reply.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Stop {
     /// The agent saw nothing.
     Refused(Refusal),

@@ -11,6 +11,7 @@ use super::agent::Agent;
 use super::cards::Cards;
 use super::classifier::Classifier;
 use super::jwks::JwksFetchers;
+use super::relay::Relay;
 use crate::capacity::{Budget, OpenCalls, Pool};
 use crate::check::Policy;
 use crate::check::refused_parts::RefusedParts;
@@ -26,6 +27,7 @@ pub struct Guard {
     pub observer: Observer,
     pub agent: Agent,
     pub jwks: JwksFetchers,
+    pub relay: Relay,
     pub budget: Budget,
     /// Cancelled once no more requests are taken.
     pub draining: CancellationToken,
@@ -56,6 +58,7 @@ impl Guard {
             cards: Cards::default(),
             classifier: Classifier::default(),
             refused_parts: RefusedParts::default(),
+            relay: Relay::default(),
             card_warnings: Mutex::default(),
         })
     }

@@ -13,6 +13,7 @@ mod guard;
 mod jwks;
 pub mod liveness;
 mod ownership;
+mod relay;
 mod reply;
 mod request;
 mod rights;
@@ -23,8 +24,9 @@ use std::pin::pin;
 
 pub use exchange::Exchange;
 pub use guard::Guard;
+pub use relay::Relay;
 use reply::{Inspected, Inspector, Reply};
-use request::{Entry, admit, authorize, doors, identify, limit, parse, read_body, route, screen};
+use request::{Entry, admit, authorize, divert, doors, identify, limit, parse, read_body, route, screen};
 
 use crate::check::Head;
 use crate::observe::{Served, Stop};
@@ -32,6 +34,9 @@ use crate::observe::{Served, Stop};
 /// Answers one request, and records what became of it.
 pub async fn serve(head: Result<Head, Stop>, mut exchange: Exchange<'_>) {
     let result = match head {
+        Ok(head) if relay::receive::is_for_the_relay(&head) => {
+            Box::pin(relay::receive::notification(head, &mut exchange)).await
+        }
         Ok(head) => pass(head, &mut exchange).await,
         Err(stop) => Err(stop),
     };
@@ -56,7 +61,8 @@ async fn pass(head: Head, exchange: &mut Exchange<'_>) -> Result<Served, Stop> {
     let checks = async {
         let call = parse(request, body, exchange).await?;
         let call = authorize(call, exchange).await?;
-        screen(call, exchange).await
+        let call = screen(call, exchange).await?;
+        divert(call, exchange)
     };
     let call = turn.run(pin!(checks)).await?;
     let call = admit(call, exchange).await?;

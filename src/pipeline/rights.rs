@@ -14,17 +14,37 @@ pub struct Rights {
     call: Arc<Call>,
     /// It names a task or a context that is not known to be its caller's, or lists them all.
     reaches_others: bool,
-    sees_secrets: bool,
+    unmasked: Unmasked,
     /// As the newest settings have it.
     pub sees_all_tasks: bool,
 }
 
-fn sees_all_tasks(permissions: &Permissions, config: &Config) -> bool {
+pub fn sees_all_tasks(permissions: &Permissions, config: &Config) -> bool {
     permissions.sees_all_tasks || !config.checks_ownership()
 }
 
-fn sees_secrets(permissions: &Permissions, config: &Config) -> bool {
-    permissions.sees_secrets || !config.settings.redaction.enabled
+/// What redaction lets through to one caller and not to all.
+#[derive(Clone)]
+pub enum Unmasked {
+    Everything,
+    Rules(Vec<String>),
+}
+
+impl Unmasked {
+    pub fn of(permissions: &Permissions, config: &Config) -> Self {
+        if permissions.sees_secrets || !config.settings.redaction.enabled {
+            return Self::Everything;
+        }
+        Self::Rules(permissions.disabled_rules.clone())
+    }
+
+    /// Whether some of it is masked for a caller with these permissions.
+    pub fn has_lapsed(&self, permissions: &Permissions, policy: &Policy) -> bool {
+        policy.redactor_for(permissions).is_some_and(|redactor| match self {
+            Self::Everything => true,
+            Self::Rules(ids) => ids.iter().any(|id| redactor.rule_ids().any(|on| **on == **id)),
+        })
+    }
 }
 
 impl Rights {
@@ -35,7 +55,7 @@ impl Rights {
         Some(Self {
             call: call.clone(),
             reaches_others: reaches_others && sees_all_tasks,
-            sees_secrets: sees_secrets(permissions, config),
+            unmasked: Unmasked::of(permissions, config),
             sees_all_tasks,
         })
     }
@@ -53,7 +73,7 @@ impl Rights {
         if self.reaches_others && !self.sees_all_tasks {
             return Err(Reason::TaskNotFound.into());
         }
-        if self.sees_secrets && !sees_secrets(permissions, config) {
+        if self.unmasked.has_lapsed(permissions, policy) {
             return Err(Refusal::from(Reason::OperationNotAllowed)
                 .saying("The operator has changed what this peer may see. Call again.")
                 .fixed_by("none is needed; redaction began to apply during the call"));

@@ -9,3 +9,4 @@ pub mod listing;
 pub mod mask;
 pub mod mask_stream;
 pub mod redact;
+pub mod relay_secret;

@@ -28,7 +28,7 @@ use tokio::time::{sleep, timeout};
 use crate::check::Policy;
 use crate::config::{Config, Sources};
 use crate::observe::Observer;
-use crate::pipeline::{Guard, liveness};
+use crate::pipeline::{Guard, Relay, liveness};
 use crate::store::{self, Unavailable};
 
 /// Time for the calls that the grace period cut off to be told so.
@@ -95,6 +95,7 @@ impl Server {
         let acceptor = accept::Acceptor::new(policy.limits());
 
         let guard = Arc::new(Guard::new(policy, store, observer)?);
+        Relay::start(&guard, &[&addresses[..], &[metrics_address]].concat());
         for (listener, address) in listeners {
             tokio::spawn(acceptor.clone().accept(listener, address, guard.clone()));
         }
@@ -121,7 +122,7 @@ impl Server {
         let all_closed = || async {
             // The first pause lets connections that were just accepted be counted.
             sleep(Duration::from_millis(10)).await;
-            while self.acceptor.open_connections() > 0 {
+            while self.acceptor.open_connections() > 0 || !guard.relay.is_idle() {
                 sleep(Duration::from_millis(10)).await;
             }
         };

@@ -31,6 +31,25 @@ impl Key {
         Self::new(b'p', owner)
     }
 
+    /// Holds what a relay URL stands for, encrypted.
+    pub fn push_registration(name: &str) -> Self {
+        Self::new(b'r', name)
+    }
+
+    /// Holds the name of the tombstone that ends a registration.
+    pub fn push_binding(name: &str) -> Self {
+        Self::new(b'b', name)
+    }
+
+    pub fn push_tombstone(name: &str) -> Self {
+        Self::new(b'd', name)
+    }
+
+    /// Holds its owner's name, so that it can lead a claim that counts against that owner.
+    pub fn push_owner(owner: &str) -> Self {
+        Self::new(b'o', owner)
+    }
+
     pub(super) fn new(kind: u8, id: &str) -> Self {
         let mut hash = aws_lc_rs::digest::Context::new(&aws_lc_rs::digest::SHA256);
         hash.update(&[kind]);

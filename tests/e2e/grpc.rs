@@ -3,6 +3,7 @@
 use base64::prelude::*;
 
 use crate::harness::*;
+use crate::relay;
 
 fn call(method: &str, message: impl AsRef<[u8]>) -> Request {
     let path = if method.starts_with('/') { method.into() } else { format!("/lf.a2a.v1.A2AService/{method}") };
@@ -181,4 +182,48 @@ fn a_list_is_filtered_although_anothers_task_is_oversized() {
     connection.send(&call("SendMessage", message("hello")).by("alice"));
     let response = connection.send(&call("ListTasks", []).by("alice"));
     assert_eq!(response.body, frame([field(1, task("hers")), field(2, ""), vec![0x18, 1, 0x20, 1]].concat()));
+}
+
+#[test]
+fn a_webhook_goes_through_the_relay_in_both_versions() {
+    let webhook = Agent::answering(|_| Response::ok("{}"));
+    let grpc = GrpcAgent::scripted(|request, reply| match &*request.target {
+        "/lf.a2a.v1.A2AService/CreateTaskPushNotificationConfig" => reply.with(request.body[5..].to_vec()),
+        // The configuration is the request's last field, after the parent.
+        "/a2a.v1.A2AService/CreateTaskPushNotificationConfig" => {
+            let config = &request.body[5 + field(1, "tasks/t1").len()..];
+            reply.with(config[if config[1] < 0x80 { 2 } else { 3 }..].to_vec());
+        }
+        "/lf.a2a.v1.A2AService/SendMessage" => reply.with(field(1, task("t1"))),
+        _ => reply.with(Vec::new()),
+    });
+    let (guard, connection, _agent) = front(&grpc, &relay::settings(&webhook, ""));
+    let send = |method: &str, message: &[u8]| connection.send(&call(method, message).by("alice"));
+    send("SendMessage", &message("hello"));
+    let login = [field(1, "Basic"), field(2, "own-login")].concat();
+    let new = [field(2, "c1"), field(3, "t1"), field(4, &webhook.url), field(6, &login)].concat();
+    let name = field(1, "tasks/t1/pushNotificationConfigs/c1");
+    let old = [&name[..], &field(2, [field(2, &webhook.url), field(4, &login)].concat())].concat();
+    let versions = [
+        ("lf.a2a", new.clone(), new, [field(2, "t1"), field(3, "c1")].concat()),
+        ("a2a", [field(1, "tasks/t1"), field(3, &old)].concat(), old, name),
+    ];
+    for (number, (package, set, shown, delete)) in versions.into_iter().enumerate() {
+        let method = |verb| format!("/{package}.v1.A2AService/{verb}TaskPushNotificationConfig");
+        assert_eq!(send(&method("Create"), &set).body, frame(shown), "{package}");
+        let sent = grpc.seen().pop().unwrap();
+        assert!(!holds(&sent.body, "own-login"), "{package}");
+        let notification = Request::post(&relay::relay_path_in(&sent, &guard), relay::status("t1", "WORKING"));
+        guard.send(notification.clone()).assert_served();
+        let got = wait_for("the delivery", || webhook.seen().into_iter().nth(number));
+        assert_eq!(got.get("Authorization"), Some("Basic own-login"), "{package}");
+        assert_eq!(status(&send(&method("Delete"), &delete)), (200, "0"), "{package}");
+        guard.send(notification).assert_refused(404, "route_unknown");
+    }
+    let on_the_grpc_port = [field(3, "t1"), field(4, &grpc.url)].concat();
+    guard.reload_with(&format!(
+        "agent.grpc_upstream = '{0}'\nwebhooks = {{ relay = true, origins = ['{0}'] }}",
+        grpc.url
+    ));
+    assert_eq!(send("CreateTaskPushNotificationConfig", &on_the_grpc_port).refusal(), Some("webhook_not_allowed"));
 }

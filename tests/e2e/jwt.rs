@@ -13,6 +13,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
 
 use crate::harness::*;
+use crate::relay;
 use crate::reload::{agent_with_endless_streams, assert_cut_off, assert_flowing};
 use crate::tls::{Authority, TAKES_CERTIFICATES};
 
@@ -343,4 +344,12 @@ fn an_identitys_own_entry_keeps_the_limits_of_its_kind() {
     let send = |name| guard.send(Request::say("hi").token(&key.token(json!({"sub": name})))).status;
     assert_eq!(["ann", "bob", "eve"].map(send), [403, 403, 200]);
     assert!(!guard.log().contains("nobody is let in"));
+}
+
+#[test]
+fn the_relay_delivers_for_a_token_until_its_key_is_gone() {
+    let (agent, webhook, key) = (Agent::start(), Agent::answering(|_| Response::ok("{}")), Key::new("one"));
+    let guard = with_key_file(&agent, &key, "").toml(relay::settings(&webhook, FROM_FILE)).start();
+    guard.send(relay::say_with_webhook(&webhook).token(&key.token(json!({})))).assert_served();
+    relay::assert_delivers_until(guard, &agent, &webhook, "keys.json", jwks(&[&Key::new("two")]));
 }

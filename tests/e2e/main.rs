@@ -25,6 +25,7 @@ mod peer_commands;
 mod permissions;
 mod rates;
 mod redaction;
+mod relay;
 mod released;
 mod reload;
 mod request_limits;

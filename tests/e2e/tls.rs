@@ -12,6 +12,7 @@ use tokio_rustls::rustls::{
 };
 
 use crate::harness::*;
+use crate::relay;
 
 fn crypto() -> Arc<tokio_rustls::rustls::crypto::CryptoProvider> {
     Arc::new(tokio_rustls::rustls::crypto::aws_lc_rs::default_provider())
@@ -303,4 +304,13 @@ fn a_reload_does_not_turn_tls_off() {
     guard.reload_with("");
     ca.dial(guard.address, None).send(&Request::card()).assert_served();
     assert_eq!(guard.metric("a2a_guard_restart_needed"), 1.0);
+}
+
+#[test]
+fn the_relay_takes_plain_http_from_loopback_and_remembers_a_certificate() {
+    let (agent, webhook, ca) = (Agent::start(), Agent::answering(|_| Response::ok("{}")), Authority::new());
+    let guard = setup(&agent, &ca, &relay::settings(&webhook, TAKES_CERTIFICATES)).start();
+    let mut wire = ca.dial(guard.address, Some(&ca.issue(&["bot.example"])));
+    wire.send(&relay::say_with_webhook(&webhook)).assert_served();
+    relay::assert_delivers_until(guard, &agent, &webhook, "clients.pem", Authority::new().pem());
 }

@@ -12,7 +12,18 @@ use crate::a2a::Operation;
 use crate::observe::audit::{Position, Snapshot, StoredRecord, clipped};
 use crate::refusal::Reason;
 
-const VERDICTS: [&str; 7] = ["forwarded", "refused", "preflight", "agent_failed", "caller_left", "stopped", "lost"];
+const VERDICTS: [&str; 10] = [
+    "forwarded",
+    "refused",
+    "preflight",
+    "agent_failed",
+    "caller_left",
+    "stopped",
+    "lost",
+    "delivered",
+    "delivery_failed",
+    "dropped",
+];
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]

@@ -19,6 +19,11 @@ use crate::config::Config;
 use crate::refusal::{Reason, Refusal};
 use crate::store::{Store, Unavailable};
 
+/// One spelling for all those of an id.
+pub fn standard_id(id: &str) -> String {
+    Name::standard(id)
+}
+
 /// The recorded owner of each task.
 pub async fn owners_of(
     tasks: impl Iterator<Item = &str>,

@@ -6,6 +6,7 @@ use super::names::{self, Name};
 use crate::a2a::json::Value;
 use crate::a2a::reply::{Ids, Payload};
 use crate::a2a::{Operation, task};
+use crate::check::Caller;
 use crate::check::ownership::require;
 use crate::config::Config;
 use crate::pipeline::request::{Admitted, Call};
@@ -31,21 +32,32 @@ impl Recorder {
     /// `None` if there is nothing to record or to check.
     pub fn new(admitted: &Admitted, config: &Config) -> Option<Self> {
         let Call { operation, references, caller, .. } = &**admitted.call();
-        let caller = caller.as_ref().filter(|_| config.checks_ownership());
+        let is_filtered = admitted.listing().is_some();
+        let counts_turns = operation.sends_message() && config.settings.limits.turns_per_context.is_some();
+        let owes_first_turn = counts_turns && references.task.is_none() && references.context.is_none();
+        let recorder = Self::of_owners(*operation, caller.as_ref(), is_filtered, config);
+        (recorder.is_unfiltered || counts_turns).then_some(Self { counts_turns, owes_first_turn, ..recorder })
+    }
+
+    /// For the notifications that a call asked for. Its reply counts its turn.
+    pub fn for_notifications(operation: Operation, caller: &Caller, config: &Config) -> Option<Self> {
+        Some(Self::of_owners(operation, Some(caller), false, config)).filter(|recorder| recorder.is_unfiltered)
+    }
+
+    fn of_owners(operation: Operation, caller: Option<&Caller>, is_filtered: bool, config: &Config) -> Self {
+        let caller = caller.filter(|_| config.checks_ownership());
         let sees_all = caller.is_some_and(|caller| caller.permissions.sees_all_tasks);
         // Looking at a task renews it for its owner, and does not make it the onlooker's.
         let claims = caller.is_some() && (operation.sends_message() || (operation.acts_on_one_task() && !sees_all));
-        let is_unfiltered = caller.is_some() && admitted.listing().is_none() && *operation != Operation::Card;
-        let counts_turns = operation.sends_message() && config.settings.limits.turns_per_context.is_some();
-        (is_unfiltered || counts_turns).then(|| Self {
+        Self {
             owner: caller.map(|caller| caller.owner().clone()),
             claims,
-            is_unfiltered,
+            is_unfiltered: caller.is_some() && !is_filtered && operation != Operation::Card,
             checks: false,
-            counts_turns,
-            owes_first_turn: counts_turns && references.task.is_none() && references.context.is_none(),
+            counts_turns: false,
+            owes_first_turn: false,
             last: Ids::default(),
-        })
+        }
     }
 
     /// A reload can change `sees_all_tasks` in the middle of a stream.

@@ -1,4 +1,5 @@
-//! The only thing that can be written to a caller. The inspector makes it, and so do the guard's own answers here.
+//! The only thing that can be written to a caller or a webhook.
+//! The inspector makes it, and so do the guard's own answers here.
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
@@ -33,6 +34,11 @@ impl Inspected {
 
     pub fn preflight(request: &HeaderMap) -> Self {
         Self(Piece::Whole { status: StatusCode::NO_CONTENT, headers: headers::preflight(request), body: None })
+    }
+
+    /// The relay's answer to the agent.
+    pub fn accepted() -> Self {
+        Self(Piece::Whole { status: StatusCode::OK, headers: HeaderMap::new(), body: Some(Bytes::new()) })
     }
 
     /// A comment, which no client takes for an event.

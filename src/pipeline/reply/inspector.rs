@@ -9,9 +9,9 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use super::card;
 use super::events::Events;
 use super::inspected::{Inspected, Piece};
+use super::inspection::{Inspection, Owners};
 use super::receive::{self, BufferedReply};
 use crate::a2a::Operation;
-use crate::a2a::json::Document;
 use crate::a2a::reply;
 use crate::a2a::sse::Event;
 use crate::capacity::{INLINE_BYTES, Part, Turn};
@@ -19,12 +19,12 @@ use crate::observe::{AgentFault, Interruption, Stop};
 use crate::pipeline::agent::AgentResponse;
 use crate::pipeline::exchange::Exchange;
 use crate::pipeline::ownership::Recorder;
+use crate::pipeline::relay::configs::OwnWebhooks;
 use crate::pipeline::request::{Admitted, Call};
 use crate::pipeline::task_list;
 use crate::rewrite::headers;
 use crate::rewrite::mask::Masker;
 use crate::rewrite::mask_stream::StreamMasker;
-use crate::rewrite::redact::Redactor;
 
 /// What is left of the agent's reply. Only the inspector can look into it.
 pub struct Reply(Rest);
@@ -63,24 +63,19 @@ impl Reply {
 
 pub struct Inspector {
     call: Arc<Call>,
-    recorder: Option<Recorder>,
-    /// `None` if this caller sees secrets.
-    redactor: Option<Arc<Redactor>>,
-    masker: Option<Box<StreamMasker>>,
-    /// Events that need no masking, and are ready for the caller.
-    passed: Vec<u8>,
+    inspection: Inspection,
+}
+
+fn owners<'x>(exchange: &Exchange<'x>) -> Owners<'x> {
+    let sees_all_tasks = exchange.rights.as_ref().is_some_and(|rights| rights.sees_all_tasks);
+    Owners { store: &*exchange.guard.store, sees_all_tasks }
 }
 
 impl Inspector {
     pub fn new(admitted: &Admitted, exchange: &Exchange<'_>) -> Self {
         let (call, policy) = (admitted.call().clone(), exchange.policy);
-        Self {
-            recorder: Recorder::new(admitted, &policy.config),
-            redactor: policy.redactor_for(policy.permissions_of(call.caller.as_ref())).cloned(),
-            masker: None,
-            passed: Vec::new(),
-            call,
-        }
+        let recorder = Recorder::new(admitted, &policy.config);
+        Self { inspection: Inspection::new(recorder, call.caller.as_ref(), policy), call }
     }
 
     /// The next piece that may go to the caller.
@@ -121,31 +116,16 @@ impl Inspector {
         Ok(Some(Inspected(piece)))
     }
 
-    fn reads_content(&self) -> bool {
-        self.recorder.is_some() || self.redactor.is_some()
-    }
-
-    async fn record(
-        &mut self,
-        document: Option<&Document<'_>>,
-        exchange: &mut Exchange<'_>,
-    ) -> Result<(), Interruption> {
-        let Some(document) = document else { return Ok(()) };
-        exchange.outcome.note_reply(document.root());
-        if let Some(recorder) = &mut self.recorder {
-            let sees_all_tasks = exchange.rights.as_ref().is_some_and(|rights| rights.sees_all_tasks);
-            recorder.record(document.root(), sees_all_tasks, &*exchange.guard.store).await?;
-        }
-        Ok(())
-    }
-
     async fn whole(&mut self, mut reply: BufferedReply, exchange: &mut Exchange<'_>) -> Result<Piece, Interruption> {
         let is_card = card::recognise(&mut reply, &self.call, exchange)?;
         let mut masked = None;
-        if self.reads_content() {
+        if self.inspection.reads_content() {
             let document = reply::parse(&reply.body).map_err(|_| AgentFault::Unreadable)?;
-            self.record(document.as_ref(), exchange).await?;
-            if let Some(redactor) = self.redactor.clone() {
+            if let Some(document) = &document {
+                exchange.outcome.note_reply(document.root());
+                self.inspection.record(document.root(), owners(exchange)).await?;
+            }
+            if let Some(redactor) = self.inspection.redactor.clone() {
                 let mut masker = Masker::new(redactor);
                 masked = match document {
                     Some(document) => masker.reply(&document),
@@ -156,7 +136,15 @@ impl Inspector {
         } else {
             exchange.outcome.note_unread_reply(&reply.body);
         }
+        if self.call.operation.is_push_config() {
+            let redactor = self.inspection.redactor.as_deref();
+            let webhooks = Box::pin(OwnWebhooks::of(&reply.body, &self.call, redactor, exchange)).await?;
+            masked = webhooks.restore(masked.as_ref().map_or(&reply.body, String::as_bytes), &self.call).or(masked);
+        }
         let was_redacted = masked.map(|masked| reply.replace_body(masked)).is_some();
+        if self.inspection.hide_relay_secrets(&mut reply.body, self.call.operation) {
+            headers::forget_body(&mut reply.headers);
+        }
         if is_card {
             card::rewrite(&mut reply, was_redacted, &self.call, exchange);
         }
@@ -166,7 +154,7 @@ impl Inspector {
     }
 
     fn stream_head(&mut self, response: &AgentResponse, exchange: &Exchange<'_>) -> Piece {
-        self.masker = self.redactor.clone().map(|redactor| Box::new(StreamMasker::new(redactor)));
+        self.inspection.begin_events();
         let mut headers = receive::headers_for_caller(response, &self.call, &exchange.policy.config);
         headers::forget_body(&mut headers);
         // Tells an nginx in front not to gather the events.
@@ -177,8 +165,7 @@ impl Inspector {
     /// Waits for more of the stream, and inspects the events that are whole then.
     async fn events(&mut self, events: &mut Events, exchange: &mut Exchange<'_>) -> Result<(), Interruption> {
         exchange.hold(Part::Reply, self.held_bytes(events)).await?;
-        let patience = self.masker.as_ref().and_then(|masker| masker.patience());
-        if !events.read(patience, exchange).await? {
+        if !events.read(self.inspection.patience(), exchange).await? {
             self.step_masker(StreamMasker::wait_is_over, exchange).await?;
         }
         exchange.hold(Part::Reply, self.held_bytes(events)).await?;
@@ -201,13 +188,11 @@ impl Inspector {
     }
 
     fn held_bytes(&self, events: &Events) -> usize {
-        events.pending_bytes() + self.passed.len() + self.masker.as_ref().map_or(0, |masker| masker.held_bytes())
+        events.pending_bytes() + self.inspection.held_bytes()
     }
 
-    /// A small event, or none, can release many that are held.
     async fn turn<'x>(&self, block: &[u8], exchange: &mut Exchange<'x>) -> Result<Turn<'x>, Interruption> {
-        let holds_much = self.masker.as_ref().is_some_and(|masker| masker.held_event_bytes() > 4 * INLINE_BYTES);
-        Ok(if holds_much { exchange.pooled_turn(block).await? } else { exchange.turn(block).await? })
+        Ok(if self.inspection.holds_much() { exchange.pooled_turn(block).await? } else { exchange.turn(block).await? })
     }
 
     async fn step_masker(
@@ -216,30 +201,27 @@ impl Inspector {
         exchange: &mut Exchange<'_>,
     ) -> Result<(), Interruption> {
         let turn = self.turn(&[], exchange).await?;
-        turn.run(pin!(async { self.masker.as_deref_mut().map(step) })).await;
+        turn.run(pin!(async { self.inspection.masker.as_deref_mut().map(step) })).await;
         Ok(())
     }
 
     async fn event(&mut self, block: &Bytes, exchange: &mut Exchange<'_>) -> Result<(), Interruption> {
-        if self.reads_content() {
-            let event = Event::read(str::from_utf8(block).map_err(|_| AgentFault::Unreadable)?);
-            let document = reply::parse(event.data.as_bytes()).map_err(|_| AgentFault::Unreadable)?;
-            self.record(document.as_ref(), exchange).await?;
-            if let Some(masker) = &mut self.masker {
-                masker.push(block, &event, document.as_ref());
-                return Ok(());
-            }
-        } else if let Ok(text) = str::from_utf8(block) {
+        if self.inspection.reads_content() {
+            let owners = owners(exchange);
+            return self.inspection.event(block, owners, |document| exchange.outcome.note_reply(document.root())).await;
+        }
+        if let Ok(text) = str::from_utf8(block) {
             exchange.outcome.note_unread_reply(Event::read(text).data.as_bytes());
         }
-        self.passed.extend_from_slice(block);
+        self.inspection.pass(block);
         Ok(())
     }
 
     fn take_ready(&mut self, exchange: &mut Exchange<'_>) -> Vec<u8> {
-        let Some(masker) = &mut self.masker else { return std::mem::take(&mut self.passed) };
-        exchange.outcome.redactions.clone_from(masker.tally());
-        masker.take_ready()
+        if let Some(masker) = &self.inspection.masker {
+            exchange.outcome.redactions.clone_from(masker.tally());
+        }
+        self.inspection.take_ready()
     }
 
     async fn finish_stream(&mut self, finish: fn(&mut StreamMasker), exchange: &mut Exchange<'_>) -> Vec<u8> {

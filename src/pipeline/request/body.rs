@@ -18,6 +18,7 @@ use crate::pipeline::allowance::{self, SMALL_BODY};
 use crate::pipeline::exchange::Exchange;
 use crate::pipeline::grpc;
 use crate::pipeline::ownership::{self, Reach};
+use crate::pipeline::relay::configs::{self, Change};
 use crate::pipeline::rights::Rights;
 use crate::pipeline::screening;
 use crate::refusal::{Reason, Refusal};
@@ -41,6 +42,9 @@ pub struct Screened {
     /// What the classifier has yet to pass.
     unclassified: Option<Box<Texts>>,
 }
+
+/// Its webhook, if the relay takes that, leads to the guard.
+pub struct Diverted(Screened, Option<Change>);
 
 /// The body, as JSON.
 pub async fn read_body(Routed(request): &Routed, exchange: &mut Exchange<'_>) -> Result<Bytes, Stop> {
@@ -121,11 +125,15 @@ pub async fn screen(mut call: Authorized, exchange: &mut Exchange<'_>) -> Result
     Ok(Screened { authorized: call, unclassified })
 }
 
+pub fn divert(mut screened: Screened, exchange: &Exchange<'_>) -> Result<Diverted, Refusal> {
+    let Parsed { call, body, .. } = &mut screened.authorized.parsed;
+    let change = configs::divert(call, body, exchange)?;
+    Ok(Diverted(screened, change))
+}
+
 /// The last stage, since it leaves marks: it claims a new context and takes a turn.
-pub async fn admit(
-    Screened { authorized, unclassified }: Screened,
-    exchange: &mut Exchange<'_>,
-) -> Result<Admitted, Refusal> {
+pub async fn admit(Diverted(screened, change): Diverted, exchange: &mut Exchange<'_>) -> Result<Admitted, Refusal> {
+    let Screened { authorized, unclassified } = screened;
     let (store, config) = (&*exchange.guard.store, &exchange.policy.config);
     let Parsed { call, body, listing } = authorized.parsed;
     if authorized.reach.opens_context || (call.operation.sends_message() && call.references.task.is_none()) {
@@ -143,6 +151,9 @@ pub async fn admit(
     // Only a call that has passed every other check costs a request.
     if let Some(texts) = unclassified {
         Box::pin(screening::classify(&texts, body.len(), &call, exchange)).await?;
+    }
+    if let Some(change) = change {
+        Box::pin(change.apply(&call, store)).await?;
     }
     // A list keeps its filters, and sends a copy of them for each page.
     let bytes = listing.as_ref().map_or(body.len(), |listing| 2 * listing.bytes());

@@ -6,6 +6,6 @@ mod head;
 mod route;
 
 pub use admitted::{Admitted, Call};
-pub use body::{admit, authorize, parse, read_body, screen};
+pub use body::{admit, authorize, divert, parse, read_body, screen};
 pub use head::{Entry, doors, identify, limit};
 pub use route::route;

@@ -159,6 +159,11 @@ impl StreamMasker {
         self.masker.tally()
     }
 
+    /// What was masked since the last time.
+    pub fn take_tally(&mut self) -> Tally {
+        std::mem::replace(&mut self.masker, Masker::new(self.redactor.clone())).tally().clone()
+    }
+
     fn is_waiting(&self) -> bool {
         !self.held.is_empty() && !self.has_waited
     }

@@ -2,6 +2,7 @@
 
 use super::{fixture, text, with_state};
 use crate::harness::*;
+use crate::relay::{Scene, status};
 
 const OWNERS: [&str; 3] = ["alice", "bob", "(shared token)"];
 const TURNS: u64 = 4;
@@ -79,4 +80,18 @@ fn every_context_keeps_its_count_of_turns() {
         }
         assert_eq!(say("contextId", &conversation["context"]).refusal(), Some("turn_limit"), "{conversation}");
     }
+}
+
+#[test]
+fn the_relays_records_go_beside_the_released_ones() {
+    let mut scene = Scene::on(&format!("ownership.expire_seconds = {}", u32::MAX), |setup| {
+        with_state(setup.env("A2A_BEARER_TOKEN", token_of(OWNERS[2])), "embedded-store")
+    });
+    let path = scene.set();
+    assert_eq!(scene.guard.stop().code(), Some(0));
+    let agent = agent_that_remembers();
+    scene.guard = scene.guard.setup.clone().flag("--upstream", &agent.url).start();
+    scene.push(&path, status(&scene.task, "COMPLETED")).assert_served();
+    assert_eq!(scene.received(1)[0].json(), status(&scene.task, "COMPLETED"));
+    assert_owners_are_kept(&scene.guard);
 }

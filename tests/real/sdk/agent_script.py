@@ -18,6 +18,7 @@ import socket
 from pathlib import Path
 
 import grpc
+import httpx
 import uvicorn
 
 LISTENER = socket.create_server(("127.0.0.1", int(os.environ["AGENT_PORT"])))
@@ -33,6 +34,8 @@ GRPC_PLACE.bind(("127.0.0.1", int(os.environ.get("AGENT_GRPC_PORT", "0"))))
 GRPC_PORT = GRPC_PLACE.getsockname()[1]
 GRPC_ADDRESS = f"127.0.0.1:{GRPC_PORT}"
 INTERFACES = {"JSONRPC": URL + JSONRPC_PATH, "HTTP+JSON": URL + REST_PATH, "GRPC": GRPC_ADDRESS}
+# Set if the agent calls its webhooks. Most tests name ones that must not be called.
+PUSH_CLIENT = httpx.AsyncClient(trust_env=False) if os.environ.get("AGENT_PUSHES") else None
 CARD_BASICS = {
     "description": "Answers the guard's tests.",
     "version": "1.0.0",

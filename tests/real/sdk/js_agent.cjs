@@ -106,14 +106,16 @@ const listener = app.listen(Number(process.env.AGENT_PORT), "127.0.0.1", async (
   );
   const { port } = listener.address();
   const url = `http://127.0.0.1:${port}`;
+  const webhooks = new server.InMemoryPushNotificationStore();
   const requestHandler = new server.DefaultRequestHandler(
     card("public", url, grpcPort),
     new server.InMemoryTaskStore(),
     executor,
     undefined,
-    new server.InMemoryPushNotificationStore(),
-    // Like the Python agents, this one stores webhooks and never calls them.
-    { send: async () => {} },
+    webhooks,
+    process.env.AGENT_PUSHES
+      ? new server.DefaultPushNotificationSender(webhooks)
+      : { send: async () => {} },
     async () => card("extended", url, grpcPort),
   );
   const options = { requestHandler, userBuilder: routes.UserBuilder.noAuthentication, legacyCompat };

@@ -4,7 +4,12 @@ from a2a.grpc.a2a_pb2_grpc import add_A2AServiceServicer_to_server
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.apps import A2ARESTFastAPIApplication, A2AStarletteApplication
 from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
-from a2a.server.tasks import InMemoryPushNotificationConfigStore, InMemoryTaskStore, TaskUpdater
+from a2a.server.tasks import (
+    BasePushNotificationSender,
+    InMemoryPushNotificationConfigStore,
+    InMemoryTaskStore,
+    TaskUpdater,
+)
 from a2a.types import AgentCard, Part, TextPart
 from a2a.utils import new_task
 
@@ -43,8 +48,12 @@ def card(name: str) -> AgentCard:
     )
 
 
+webhooks = InMemoryPushNotificationConfigStore()
 handler = DefaultRequestHandler(
-    Executor(), InMemoryTaskStore(), push_config_store=InMemoryPushNotificationConfigStore()
+    Executor(),
+    InMemoryTaskStore(),
+    push_config_store=webhooks,
+    push_sender=script.PUSH_CLIENT and BasePushNotificationSender(script.PUSH_CLIENT, webhooks),
 )
 parts = (card("public"), handler, card("extended"))
 app = A2ARESTFastAPIApplication(*parts).build(rpc_url=script.REST_PATH)

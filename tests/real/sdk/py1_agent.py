@@ -8,7 +8,12 @@ from a2a.helpers import new_task_from_user_message, new_text_part
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
-from a2a.server.tasks import InMemoryPushNotificationConfigStore, InMemoryTaskStore, TaskUpdater
+from a2a.server.tasks import (
+    BasePushNotificationSender,
+    InMemoryPushNotificationConfigStore,
+    InMemoryTaskStore,
+    TaskUpdater,
+)
 from a2a.types import AgentCard, a2a_pb2_grpc
 from starlette.applications import Starlette
 
@@ -42,11 +47,13 @@ def card(name: str) -> AgentCard:
     )
 
 
+webhooks = InMemoryPushNotificationConfigStore()
 handler = DefaultRequestHandler(
     Executor(),
     InMemoryTaskStore(),
     card("public"),
-    push_config_store=InMemoryPushNotificationConfigStore(),
+    push_config_store=webhooks,
+    push_sender=script.PUSH_CLIENT and BasePushNotificationSender(script.PUSH_CLIENT, webhooks),
     extended_agent_card=card("extended"),
 )
 routes = [

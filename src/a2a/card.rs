@@ -8,6 +8,9 @@ use super::{Binding, Version};
 /// Where a card is served, under an agent's address. The second is the older name.
 pub const PATHS: [&str; 2] = ["/.well-known/agent-card.json", "/.well-known/agent.json"];
 
+/// Where the guard serves the keys that it signs cards with.
+pub const KEYS_PATH: &str = "/.well-known/jwks.json";
+
 /// Each version's list of interfaces, and the field that names an interface's binding.
 pub const INTERFACE_LISTS: [(&str, &str); 2] =
     [("supportedInterfaces", "protocolBinding"), ("additionalInterfaces", "transport")];

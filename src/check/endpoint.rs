@@ -3,8 +3,8 @@
 
 use http::Method;
 
-use crate::a2a::Operation;
 use crate::a2a::route::{self, Mount, Route};
+use crate::a2a::{Operation, card};
 use crate::config::{Endpoint, Permissions, Settings};
 use crate::refusal::{Reason, Refusal};
 
@@ -16,7 +16,7 @@ pub fn read_route(method: &Method, path: &str, settings: &Settings) -> Result<Ro
     let is_free = matches!(route, Route::JsonRpc | Route::Unknown) || route.operation() == Some(Operation::Index);
     Ok(if !is_free {
         route
-    } else if is_read && routes.cards.iter().any(|card| card.matches(path)) {
+    } else if is_read && (is_key_set(path, settings) || routes.cards.iter().any(|card| card.matches(path))) {
         Route::plain(Operation::Card)
     } else if is_read && routes.health.iter().any(|probe| probe.matches(path)) {
         Route::plain(Operation::Health)
@@ -25,6 +25,11 @@ pub fn read_route(method: &Method, path: &str, settings: &Settings) -> Result<Ro
     } else {
         route
     })
+}
+
+/// The keys of a signed card count as a part of it, and the guard serves them itself.
+pub fn is_key_set(path: &str, settings: &Settings) -> bool {
+    settings.card.has_keys() && path.strip_prefix(settings.agents_root()) == Some(card::KEYS_PATH)
 }
 
 pub fn is_extra(method: &Method, path: &str, settings: &Settings) -> bool {

@@ -13,6 +13,7 @@ use crate::config::screening::{Mode, Screening};
 use crate::config::{Config, Limits, Observed, Permissions};
 use crate::refusal::Reason;
 use crate::rewrite::redact::Redactor;
+use crate::rewrite::signing::CardSigner;
 use crate::tls::{self, ListenerTls};
 
 pub struct Policy {
@@ -20,6 +21,7 @@ pub struct Policy {
     pub redactor: Arc<Redactor>,
     pub tls: Option<ListenerTls>,
     pub jwt: JwtCheck,
+    pub card_signer: Option<CardSigner>,
     pub(super) client_ca: Option<ClientCa>,
     pub screen: Screen,
     /// For the peers that have rules off, by those rules.
@@ -46,6 +48,7 @@ impl Policy {
             tls: ListenerTls::new(files)?,
             client_ca: files.client_ca.as_ref().map(tls::client_verifier).transpose()?,
             jwt: JwtCheck::new(&config)?,
+            card_signer: CardSigner::new(&config)?,
             config,
         })
     }

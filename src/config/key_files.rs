@@ -19,6 +19,8 @@ pub struct KeyFiles {
     pub client_ca: Option<KeyFile>,
     pub agent_ca: Option<KeyFile>,
     pub classifier_ca: Option<KeyFile>,
+    pub card_key: Option<KeyFile>,
+    pub old_card_keys: Vec<KeyFile>,
     /// In the order of the settings' issuers.
     pub issuers: Vec<IssuerFiles>,
 }
@@ -46,6 +48,8 @@ impl KeyFiles {
                 jwks: read("jwks_file", jwt.jwks_file.as_ref())?,
             })
         });
+        let old_card_keys =
+            settings.card.old_keys.iter().filter_map(|path| read(["card", "old_keys"], Some(path)).transpose());
         let tls = settings.tls.as_ref();
         Ok(Self {
             certificate: read(["tls", "certificate"], tls.map(|tls| &tls.certificate))?,
@@ -56,6 +60,8 @@ impl KeyFiles {
                 ["screening", "service"],
                 settings.screening.service.as_ref().and_then(|it| it.ca_file.as_ref()),
             )?,
+            card_key: read(["card", "signing_key"], settings.card.signing_key.as_ref())?,
+            old_card_keys: old_card_keys.collect::<Result<_, _>>()?,
             issuers: issuers.collect::<Result<_, Problem>>()?,
         })
     }

@@ -165,6 +165,10 @@ impl Config {
                            guard's URL as the agent reaches it";
             return Err(Problem::at(&["webhooks", "relay"], message));
         }
+        if settings.card.has_keys() && settings.public_url.is_none() {
+            let message = "a signed card needs a fixed URL, or a caller's Host would get the signature. Set public_url";
+            return Err(Problem::at(&["card"], message));
+        }
         settings.redaction.check_ids()?;
         screening::check_ids(settings)?;
         if settings.limits.buffered_bytes.get() < settings.limits.body_bytes.get() {

@@ -71,6 +71,7 @@ table!(Settings {
     routes: Routes = Routes::default(),
     ownership: Ownership = Ownership::default(),
     webhooks: Webhooks = Webhooks::default(),
+    card: Card = Card::default(),
     screening: Screening = Screening::default(),
     redaction: Redaction = Redaction::default(),
     store: StoreSettings = StoreSettings::default(),
@@ -198,6 +199,12 @@ table!(Webhooks {
     retry_seconds: u32 = 600,
 });
 
+table!(Card {
+    signing_key: Option<PathBuf> = None,
+    /// They are published, and sign nothing.
+    old_keys: Vec<PathBuf> = Vec::new(),
+});
+
 table!(Audit {
     #[serde(deserialize_with = "size")]
     file_bytes: NonZeroU32 = count(64 << 20),
@@ -279,6 +286,7 @@ impl Settings {
             &mut self.agent.token_file,
             &mut self.agent.ca_file,
             &mut self.metrics.token_file,
+            &mut self.card.signing_key,
         ];
         let of_peers = peers.flat_map(|peer| [&mut peer.token_file, &mut peer.agent_token_file]);
         let issuers = self.jwt.as_deref_mut().unwrap_or_default();
@@ -288,7 +296,9 @@ impl Settings {
             .tls
             .iter_mut()
             .flat_map(|tls| [&mut tls.certificate, &mut tls.key].into_iter().chain(&mut tls.client_ca));
-        for path in of_peers.chain(of_jwt).chain(of_service).chain(paths).flatten().chain(of_tls) {
+        for path in
+            of_peers.chain(of_jwt).chain(of_service).chain(paths).flatten().chain(of_tls).chain(&mut self.card.old_keys)
+        {
             *path = directory.join(path.to_string_lossy().trim());
         }
     }
@@ -324,6 +334,12 @@ impl Limits {
 
     pub fn send_time(&self) -> Duration {
         seconds(self.send_seconds)
+    }
+}
+
+impl Card {
+    pub fn has_keys(&self) -> bool {
+        self.signing_key.is_some() || !self.old_keys.is_empty()
     }
 }
 

@@ -65,6 +65,8 @@ pub enum Served {
     Forwarded,
     /// The guard answered an allowed origin's preflight.
     Preflight,
+    /// The guard served it without the agent.
+    Answered,
 }
 
 /// Why a request did not get its whole reply.
@@ -123,6 +125,7 @@ pub(super) fn label(result: &Result<Served, Stop>) -> &'static str {
     match result {
         Ok(Served::Forwarded) => "forwarded",
         Ok(Served::Preflight) => "preflight",
+        Ok(Served::Answered) => "answered",
         Err(Stop::Refused(_) | Stop::Withheld(_)) => "refused",
         Err(Stop::AgentFailed(_)) => "agent_failed",
         Err(Stop::CallerLeft) => "caller_left",

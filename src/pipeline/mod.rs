@@ -54,6 +54,10 @@ async fn pass(head: Head, exchange: &mut Exchange<'_>) -> Result<Served, Stop> {
     };
     let request = identify(request, exchange).await?;
     let request = limit(request, exchange).await?;
+    if let Some(keys) = request.key_set(exchange.policy) {
+        exchange.write(keys).await?;
+        return Ok(Served::Answered);
+    }
     let request = route(request, exchange).await?;
     let body = read_body(&request, exchange).await?;
     // A large body waits for its caller's turn, and is read off the serving threads.

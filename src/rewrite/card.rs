@@ -73,7 +73,7 @@ fn unsigned(document: &Document<'_>, card: Value<'_>, mut members: Members) -> O
     Some(Rewritten { text: document.edited(edits)?, lost_signatures, moved_links: Vec::new() })
 }
 
-fn card_in<'d>(document: &'d Document<'_>) -> Option<Value<'d>> {
+pub(super) fn card_in<'d>(document: &'d Document<'_>) -> Option<Value<'d>> {
     Some(reply::result(document.root())).filter(|card| card.is_object() && card.get("error").is_none())
 }
 

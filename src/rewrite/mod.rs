@@ -10,3 +10,4 @@ pub mod mask;
 pub mod mask_stream;
 pub mod redact;
 pub mod relay_secret;
+pub mod signing;

@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 
 pub use client::{advice, client_config, for_http2, pinning, trusting};
 pub use listener::{ListenerTls, client_verifier};
-pub use pem::{expiry, subject_name};
+pub use pem::{expiry, private_key, public_key, subject_name};
 use tokio_rustls::rustls::crypto::{CryptoProvider, aws_lc_rs};
 
 static CRYPTO: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));

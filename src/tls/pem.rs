@@ -3,9 +3,10 @@
 use jiff::Timestamp;
 use tokio_rustls::rustls::RootCertStore;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, SubjectPublicKeyInfoDer};
 use x509_parser::extensions::GeneralName;
 use x509_parser::parse_x509_certificate;
+use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
 
 use crate::config::KeyFile;
 
@@ -25,6 +26,13 @@ pub fn certificates(file: &KeyFile) -> Result<Vec<CertificateDer<'static>>, Stri
 pub fn private_key(file: &KeyFile) -> Result<PrivateKeyDer<'static>, String> {
     PrivateKeyDer::from_pem_slice(&unindented(file))
         .map_err(|_| format!("{}: this is no private key in PEM form. Give one with no passphrase", file.name))
+}
+
+/// The key's own bytes, if the file has BEGIN PUBLIC KEY.
+pub fn public_key(file: &KeyFile) -> Option<Vec<u8>> {
+    let der = SubjectPublicKeyInfoDer::from_pem_slice(&unindented(file)).ok()?;
+    let (_, key) = SubjectPublicKeyInfo::from_der(&der).ok()?;
+    Some(key.subject_public_key.data.to_vec())
 }
 
 pub fn roots(file: &KeyFile) -> Result<RootCertStore, String> {

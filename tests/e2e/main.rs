@@ -36,6 +36,7 @@ mod screening_tuning;
 mod seal;
 mod settings;
 mod shared_store;
+mod signed_card;
 mod smoke;
 mod starting_and_stopping;
 mod task_lists;

@@ -4,7 +4,7 @@
 mod decode;
 mod encode;
 pub mod frame;
-mod schema;
+pub mod schema;
 pub mod status;
 #[cfg(test)]
 mod tests;

@@ -2,6 +2,12 @@
 
 pub struct Message(pub(super) &'static [Field]);
 
+impl Message {
+    pub fn fields(&self) -> &'static [Field] {
+        self.0
+    }
+}
+
 pub struct Field {
     pub number: u32,
     pub name: &'static str,

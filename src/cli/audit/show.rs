@@ -12,10 +12,11 @@ use crate::a2a::Operation;
 use crate::observe::audit::{Position, Snapshot, StoredRecord, clipped};
 use crate::refusal::Reason;
 
-const VERDICTS: [&str; 10] = [
+const VERDICTS: [&str; 11] = [
     "forwarded",
     "refused",
     "preflight",
+    "answered",
     "agent_failed",
     "caller_left",
     "stopped",

@@ -39,7 +39,9 @@ fn files(config: &Config, settings_file: Option<&Path>) -> BTreeMap<PathBuf, u32
     };
     // Going by the keys' names covers every table, and any that a later release adds.
     for (key, path) in Value::try_from(&config.settings).map(|settings| texts(&settings)).unwrap_or_default() {
-        if key == "key" || ["token_file", "tokens_file", "password_file"].iter().any(|end| key.ends_with(end)) {
+        if matches!(&*key, "key" | "signing_key")
+            || ["token_file", "tokens_file", "password_file"].iter().any(|end| key.ends_with(end))
+        {
             note(path.into(), true);
         }
     }

@@ -44,7 +44,7 @@ pub async fn notification(head: Head, exchange: &mut Exchange<'_>) -> Result<Ser
     })?;
     queue::hand_in(exchange.guard, registration, arrival).await?;
     exchange.write(Inspected::accepted()).await?;
-    Ok(Served::Forwarded)
+    Ok(Served::Answered)
 }
 
 fn check_head(head: &Head, exchange: &Exchange<'_>) -> Result<(), Refusal> {

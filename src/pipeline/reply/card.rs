@@ -63,21 +63,25 @@ pub fn rewrite(reply: &mut BufferedReply, was_redacted: bool, call: &Call, excha
     let is_old_rest = call.operation == Operation::ExtendedCard
         && call.dialect.binding != Binding::JsonRpc
         && call.dialect.version == Version::V03;
+    let signer = exchange.policy.card_signer.as_ref().filter(|signer| signer.signs() && call.operation.returns_card());
     let scopes = ScopeShape::for_request(&call.head.headers);
     reply.headers.append(header::VARY, HeaderValue::from_static("User-Agent"));
     if let Some(card) =
         card::rewrite(&reply.body, CardOptions { was_redacted, is_old_rest, scopes }, call.links(config), config)
     {
-        reply.replace_body(card.text);
-        reply.headers.extend(headers::etag_of(&reply.body).map(|etag| (header::ETAG, etag)));
-        if card.lost_signatures {
-            let fix = "have the agent sign a card that already names the guard's URL and its bearer scheme";
+        replace_card(reply, card.text);
+        if card.lost_signatures && signer.is_none() {
+            let fix = "set card.signing_key, or have the agent sign a card that needs no change";
             guard.warn_of_card("the card had to be changed, so its signatures are removed", fix.into());
         }
         for path in card.moved_links.iter().filter_map(|link| unserved_path(link, &config.settings)) {
             let fix = format!("add \"GET {path}\" to routes.extra");
             guard.warn_of_card("a link in the card leads to a route that the guard refuses", fix);
         }
+    }
+    if let Some(signed) = signer.and_then(|signer| signer.sign(&reply.body, call.operation == Operation::ExtendedCard))
+    {
+        replace_card(reply, signed);
     }
     // An agent that takes its card for public may let a shared cache give it to strangers.
     if !config.settings.auth.public_card {
@@ -86,6 +90,11 @@ pub fn rewrite(reply: &mut BufferedReply, was_redacted: bool, call: &Call, excha
     if call.head.method != Method::POST && headers::is_cached(&call.head.headers, &reply.headers) {
         reply.status = StatusCode::NOT_MODIFIED;
     }
+}
+
+fn replace_card(reply: &mut BufferedReply, card: String) {
+    reply.replace_body(card);
+    reply.headers.extend(headers::etag_of(&reply.body).map(|etag| (header::ETAG, etag)));
 }
 
 fn unserved_path(link: &str, settings: &Settings) -> Option<String> {

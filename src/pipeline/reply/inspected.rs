@@ -2,12 +2,13 @@
 //! The inspector makes it, and so do the guard's own answers here.
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 
 use crate::a2a::call::Envelope;
 use crate::observe::Stop;
 use crate::refusal::{Reason, Refusal};
 use crate::rewrite::headers;
+use crate::rewrite::signing::CardSigner;
 
 pub struct Inspected(pub(super) Piece);
 
@@ -34,6 +35,17 @@ impl Inspected {
 
     pub fn preflight(request: &HeaderMap) -> Self {
         Self(Piece::Whole { status: StatusCode::NO_CONTENT, headers: headers::preflight(request), body: None })
+    }
+
+    pub fn key_set(signer: &CardSigner, method: &Method) -> Self {
+        let headers = HeaderMap::from_iter([
+            (header::CONTENT_TYPE, HeaderValue::from_static("application/json")),
+            (header::CONTENT_LENGTH, signer.key_set.len().into()),
+            // A reload can change the key at any time.
+            (header::CACHE_CONTROL, HeaderValue::from_static("no-cache")),
+        ]);
+        let body = (method != Method::HEAD).then(|| signer.key_set.clone().into());
+        Self(Piece::Whole { status: StatusCode::OK, headers, body })
     }
 
     /// The relay's answer to the agent.

@@ -15,6 +15,7 @@ use crate::observe::audit::clipped;
 use crate::pipeline::allowance::{self, SMALL_BODY};
 use crate::pipeline::exchange::Exchange;
 use crate::pipeline::grpc;
+use crate::pipeline::reply::Inspected;
 use crate::refusal::{Reason, Refusal};
 use crate::store::Meter;
 
@@ -38,6 +39,16 @@ pub(super) struct Request {
 pub struct Entered(Box<Request>);
 pub struct Identified(Box<Request>);
 pub struct Limited(pub(super) Box<Request>);
+
+impl Limited {
+    /// The answer, if this asks for the keys that sign the card.
+    pub fn key_set(&self, policy: &Policy) -> Option<Inspected> {
+        let (Request { head, route, .. }, signer) = (&*self.0, policy.card_signer.as_ref()?);
+        let asks = route.operation() == Some(Operation::Card)
+            && endpoint::is_key_set(path_of(&head.target), &policy.config.settings);
+        asks.then(|| Inspected::key_set(signer, &head.method))
+    }
+}
 
 pub fn doors(mut head: Head, exchange: &mut Exchange<'_>) -> Result<Entry, Refusal> {
     let (policy, remote, via) = (exchange.policy, exchange.remote, exchange.guard.agent.via());
@@ -78,7 +89,7 @@ pub fn doors(mut head: Head, exchange: &mut Exchange<'_>) -> Result<Entry, Refus
         }
     }
     let is_public = match route.operation() {
-        Some(Operation::Card) => settings.auth.public_card,
+        Some(Operation::Card) => settings.auth.public_card || endpoint::is_key_set(path_of(&head.target), settings),
         operation => operation == Some(Operation::Health),
     };
     Ok(Entry::Request(Entered(Box::new(Request { head, route, media_type, is_public, caller: None }))))

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from harness.agent import AGENT_KEY, Agent
-from harness.client import Route, artifact_text, chunks, state
+from harness.client import BINDINGS, Route, artifact_text, chunks, state
 from harness.guard import http, new_token
 from harness.process import wait_for
 from harness.redis import Redis
@@ -14,11 +14,7 @@ from harness.webhook import Webhook
 
 ALICE, TOKEN, LOGIN = new_token(), new_token(), new_token()
 PEERS = {"A2A_PEER_TOKENS": f"alice:{ALICE}"}
-ROUTES = [
-    Route(sdk, sdk, binding)
-    for sdk in ["py1", "py03", "js"]
-    for binding in ["JSONRPC", "HTTP+JSON"]
-]
+ROUTES = [Route(sdk, sdk, binding) for sdk in ["py1", "py03", "js"] for binding in BINDINGS]
 LEAK = f"The key is {AGENT_KEY} so keep it safe."
 
 
@@ -59,7 +55,7 @@ def texts(notifications):
 def test_a_key_in_pieces_arrives_masked_and_in_order(route, pushing_agent, sdk_client, start_guard):
     agent = pushing_agent(route.agent)
     with Webhook() as direct, Webhook(failures=2) as relayed:
-        guard = start_guard(agent.url, env=PEERS, toml=relaying_to(relayed))
+        guard = start_guard(agent.url, env=PEERS, toml=agent.grpc_setting + relaying_to(relayed))
         for url, webhook in [(agent.url, direct), (guard.url, relayed)]:
             client = sdk_client(route.client, url, route.binding, ALICE)
             config = config_for(webhook, route.client)
@@ -81,7 +77,7 @@ def test_a_key_in_pieces_arrives_masked_and_in_order(route, pushing_agent, sdk_c
 def test_a_client_reads_back_its_own_webhook(route, pushing_agent, sdk_client, start_guard):
     agent = pushing_agent(route.agent)
     with Webhook() as webhook:
-        guard = start_guard(agent.url, env=PEERS, toml=relaying_to(webhook))
+        guard = start_guard(agent.url, env=PEERS, toml=agent.grpc_setting + relaying_to(webhook))
         client = sdk_client(route.client, guard.url, route.binding, ALICE)
         ids = {"taskId": client.send("ask")["id"], "id": "first"}
         config = config_for(webhook, route.client)

@@ -87,9 +87,9 @@ def verdict(tmp_path_factory):
 
 @pytest.fixture
 def signing_guard(start_guard, tmp_path):
-    def start(upstream, *, with_tokens=True):
+    def start(upstream, more="", *, with_tokens=True):
         port, key = free_port(), make_pair(tmp_path, "card").key
-        toml = f"public_url = 'http://127.0.0.1:{port}'\ncard.signing_key = '{key}'"
+        toml = f"public_url = 'http://127.0.0.1:{port}'\ncard.signing_key = '{key}'\n{more}"
         env = {"A2A_PEER_TOKENS": f"alice:{ALICE}"} if with_tokens else {}
         return start_guard(upstream, toml=toml, env=env, port=port)
 
@@ -121,7 +121,8 @@ def serve_card():
 @pytest.mark.parametrize("with_tokens", [False, True], ids=["local", "tokens"])
 @pytest.mark.parametrize("kind", AGENTS)
 def test_every_client_verifies_both_cards(kind, with_tokens, sdk_agent, signing_guard, verdict):
-    guard = signing_guard(sdk_agent(kind).url, with_tokens=with_tokens)
+    agent = sdk_agent(kind)
+    guard = signing_guard(agent.url, agent.grpc_setting, with_tokens=with_tokens)
     routes = [route for route in ROUTES if route.agent == kind]
     got = {str(route): verdict(route.client, guard.url, route.binding) for route in routes}
     assert got == dict.fromkeys(map(str, routes), "verified extended")

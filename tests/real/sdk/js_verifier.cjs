@@ -3,6 +3,7 @@ const { createPublicKey } = require("node:crypto");
 const { createInterface } = require("node:readline");
 const a2a = require("@a2a-js/sdk");
 const sdk = require("@a2a-js/sdk/client");
+const { GrpcTransportFactory } = require("@a2a-js/sdk/client/grpc");
 
 // The SDK reports each signature that does not fit on standard output.
 console.debug = () => {};
@@ -17,7 +18,11 @@ async function verifiedCard({ url, token, binding }) {
   const card = await new sdk.DefaultAgentCardResolver({ legacyCompat }).resolve(url);
   await verify(card);
   if (!binding) return card;
-  const Factory = binding === "JSONRPC" ? sdk.JsonRpcTransportFactory : sdk.RestTransportFactory;
+  const Factory = {
+    JSONRPC: sdk.JsonRpcTransportFactory,
+    "HTTP+JSON": sdk.RestTransportFactory,
+    GRPC: GrpcTransportFactory,
+  }[binding];
   const factory = new sdk.ClientFactory({ transports: [new Factory({ legacyCompat })] });
   const client = await factory.createFromAgentCard(card);
   return client.getAgentCard({ serviceParameters: { Authorization: `Bearer ${token}` } }, verify);

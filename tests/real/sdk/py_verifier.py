@@ -8,7 +8,9 @@ The answer is a line with `verified` and the card's name, or `rejected`.
 import asyncio
 import json
 import sys
+from functools import partial
 
+import grpc
 import httpx
 from a2a import types
 from a2a.client import A2ACardResolver, ClientConfig, ClientFactory
@@ -26,6 +28,17 @@ KEYS_CLIENT = httpx.Client(trust_env=False)
 verify = create_signature_verifier(key, ["ES256"])
 
 
+def channel(token: str, address: str) -> grpc.aio.Channel:
+    class Bearer(grpc.aio.UnaryUnaryClientInterceptor):
+        async def intercept_unary_unary(self, proceed, details, request):
+            metadata = grpc.aio.Metadata(
+                *(details.metadata or []), ("authorization", f"Bearer {token}")
+            )
+            return await proceed(details._replace(metadata=metadata), request)
+
+    return grpc.aio.insecure_channel(address, interceptors=[Bearer()])
+
+
 async def verified_card(request: dict) -> types.AgentCard:
     headers = {"Authorization": f"Bearer {request['token']}"}
     async with httpx.AsyncClient(trust_env=False, headers=headers) as http:
@@ -33,7 +46,11 @@ async def verified_card(request: dict) -> types.AgentCard:
         if not request["binding"]:
             return card
         bindings = "supported_transports" if IS_OLD else "supported_protocol_bindings"
-        config = ClientConfig(httpx_client=http, **{bindings: [request["binding"]]})
+        config = ClientConfig(
+            httpx_client=http,
+            grpc_channel_factory=partial(channel, request["token"]),
+            **{bindings: [request["binding"]]},
+        )
         client = ClientFactory(config).create(card)
         if IS_OLD:
             return await client.get_card(signature_verifier=verify)

@@ -167,7 +167,9 @@ def test_doors_hold_over_http2(host, ways, sdk_agent, start_guard, tmp_path):
     assert artifact_text(json.loads(answer["body"])["result"]["task"]["artifacts"]) == "echo: hi"
     assert negotiated_protocols(net_log) == {"h2"}
     assert ("host_not_allowed" in guard.refusals()) == (host != "127.0.0.1")
-    assert guard.refusals().keys() <= DOOR_REASONS - {"malformed_request"} | {ICON_REASON}
+    # Chromium connects ahead of need, and a connection that stays silent times out.
+    expected = DOOR_REASONS - {"malformed_request"} | {ICON_REASON, "request_timeout"}
+    assert guard.refusals().keys() <= expected
 
 
 def test_only_an_allowed_origin_calls_and_reads(sdk_agent, start_guard, tmp_path):

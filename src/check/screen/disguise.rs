@@ -177,6 +177,14 @@ fn as_text(encoded: &str) -> Option<String> {
     if !is_hex && count(u8::is_ascii_uppercase).min(count(u8::is_ascii_lowercase)) * 8 < probe.len() {
         return None;
     }
+    // Most long runs of hex are digests, whose first bytes are not even UTF-8.
+    let mut head = [0; SHORTEST_ENCODED / 2];
+    if is_hex
+        && probe.get(..SHORTEST_ENCODED).is_some_and(|digits| hex::decode_to_slice(digits, &mut head).is_ok())
+        && !may_begin_text(&head)
+    {
+        return None;
+    }
     let decode = |limit: usize| {
         let standard = |byte| match byte {
             b'-' => b'+',
@@ -194,8 +202,12 @@ fn as_text(encoded: &str) -> Option<String> {
             |character: &char| *character == '\u{FFFD}' || (character.is_control() && !character.is_whitespace());
         (text.chars().filter(is_noise).count() * 16 <= bytes.len()).then(|| text.into_owned())
     };
-    let head = decode(PROBED_CHARACTERS)?;
-    if encoded.len() <= PROBED_CHARACTERS { Some(head) } else { decode(usize::MAX) }
+    let probed = decode(PROBED_CHARACTERS)?;
+    if encoded.len() <= PROBED_CHARACTERS { Some(probed) } else { decode(usize::MAX) }
+}
+
+fn may_begin_text(bytes: &[u8]) -> bool {
+    !str::from_utf8(bytes).is_err_and(|error| error.error_len().is_some())
 }
 
 fn find_spaced(text: &str, stretch: Range<usize>, grammar: &Grammar, found: &mut Vec<Piece>) {

@@ -135,19 +135,20 @@ impl Default for BloomFilter {
 
 impl BloomFilter {
     pub fn insert(&mut self, key: Key) {
-        let (row, bits) = Self::place(key);
-        self.0[row] |= bits;
+        let (row, one, other) = Self::place(key);
+        self.0[row] |= 1 << one | 1 << other;
     }
 
     #[inline(always)]
     pub fn may_hold(&self, key: Key) -> bool {
-        let (row, bits) = Self::place(key);
-        self.0[row] & bits == bits
+        let (row, one, other) = Self::place(key);
+        self.0[row] >> one & self.0[row] >> other & 1 != 0
     }
 
+    /// A row, and two of its bits.
     #[inline(always)]
-    fn place(key: Key) -> (usize, u64) {
-        ((key >> 52) as usize % FILTER_ROWS, 1 << (key >> 46 & 63) | 1 << (key >> 40 & 63))
+    fn place(key: Key) -> (usize, u64, u64) {
+        ((key >> 52) as usize % FILTER_ROWS, key >> 46 & 63, key >> 40 & 63)
     }
 }
 

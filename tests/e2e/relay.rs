@@ -99,7 +99,8 @@ impl Scene {
             Response::new(answer.load(SeqCst), "text/plain", "thanks").header("Location", "/elsewhere")
         });
         let setup = Setup::before(&agent).unhurried().toml(settings(&webhook, &format!("{more}\n{}", peers())));
-        let guard = prepare(setup).start();
+        // A delivery that took this proxy would miss the webhook.
+        let guard = prepare(setup.env("HTTP_PROXY", &agent.url)).start();
         let task = guard.send(Request::say("hello").by("alice")).task_id();
         Self { agent, webhook, status, guard, task }
     }

@@ -172,7 +172,7 @@ impl Store for Embedded {
 
     fn configure(&self, config: &Config) {
         let counts_turns = config.settings.limits.turns_per_context.is_some();
-        self.is_written.store(config.checks_ownership() || counts_turns, Relaxed);
+        self.is_written.store(config.checks_ownership() || counts_turns || config.settings.webhooks.relay, Relaxed);
         self.usage.lock().has_shares = config.checks_ownership() && !config.credentials.has_one_owner;
     }
 

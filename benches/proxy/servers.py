@@ -71,13 +71,14 @@ class Server:
     metrics_port: int = 0
 
     def cpu_seconds(self) -> float:
-        """User and system time of all threads, to the nanosecond."""
-        threads = Path(f"/proc/{self.pid}/task").iterdir()
-        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+        """User and system time of all threads, those that have ended included."""
+        # This is how Linux numbers a process's CPU clock.
+        return time.clock_gettime(~self.pid << 3 | 2)
 
-    def resident_kib(self) -> int:
+    def resident_kib(self, field: str = "VmRSS") -> int:
+        """With "VmHWM", the most that it has been."""
         status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(status.split("VmRSS:")[1].split()[0])
+        return int(status.split(f"{field}:")[1].split()[0])
 
     def metric(self, start: str) -> float:
         """The sum of the guard's series whose lines begin with `start`."""
@@ -120,7 +121,8 @@ def nginx_with(http: str, port: int, core: int, files: dict[str, str]) -> Abstra
 def fast_agent() -> AbstractContextManager[Server]:
     """Answers / with a message, /task with a new task, and /SIZE with a message of that size."""
     port = free_port()
-    http = f"""access_log off; default_type application/json; server {{ listen 127.0.0.1:{port}; root .;
+    http = f"""access_log off; client_max_body_size 0; default_type application/json;
+        server {{ listen 127.0.0.1:{port}; root .;
         location = / {{ return 200 '{message_reply()}'; }}
         location = /task {{ return 200 '{task_reply()}'; }}
         error_page 405 =200 $uri; }}"""
@@ -174,13 +176,14 @@ def haproxy(agent: Server) -> AbstractContextManager[Server]:
 
 @contextmanager
 def guard(agent: Server, more_peers: int = 0) -> Iterator[Server]:
-    """The defaults, but for two limits that would end the measurement. Peer N's token is TOKEN followed by N."""
+    """The defaults, but for two limits and the agents' paths. Peer N's token is TOKEN followed by N."""
     port, metrics_port = free_port(), free_port()
     settings = f"""listen = "127.0.0.1:{port}"
         upstream = "http://127.0.0.1:{agent.port}"
         state_dir = "state"
         metrics.listen = "127.0.0.1:{metrics_port}"
         limits = {{ calls_per_minute = 1000000000, open_calls = 10000 }}
+        routes.endpoints = ["/*"]
         peers.alice.token = "{TOKEN}"\n"""
     settings += "".join(f'peers.p{number}.token = "{TOKEN}{number}"\n' for number in range(more_peers))
     binary = os.environ.get("A2A_GUARD_BIN", str(HERE / "../../target/release/a2a-guard"))

@@ -1,6 +1,7 @@
 #![forbid(unsafe_code)]
 
 /// glibc's allocator keeps the memory of a flood long after it has passed.
+#[cfg(target_os = "linux")]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

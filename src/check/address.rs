@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::{HeaderMap, header};
 
 use super::{Presented, host};
-use crate::config::{ForwardedHeader, Settings, is_loopback};
+use crate::config::{ForwardedHeader, Settings, is_loopback_host};
 use crate::rewrite::headers::list;
 
 /// A client that a proxy hides counts as from elsewhere.
@@ -17,16 +17,16 @@ pub const UNKNOWN: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 pub struct Remote {
     pub address: IpAddr,
     pub local: SocketAddr,
-    pub listener_is_loopback: bool,
+    /// As the settings have it.
+    pub listener: SocketAddr,
     pub is_tls: bool,
     pub certificate: Option<Arc<Presented>>,
 }
 
 impl Remote {
     /// As it is before any TLS handshake.
-    pub fn new(peer: IpAddr, local: SocketAddr, listener: IpAddr) -> Self {
-        let listener_is_loopback = is_loopback(listener);
-        Self { address: peer.to_canonical(), local, listener_is_loopback, is_tls: false, certificate: None }
+    pub fn new(peer: IpAddr, local: SocketAddr, listener: SocketAddr) -> Self {
+        Self { address: peer.to_canonical(), local, listener, is_tls: false, certificate: None }
     }
 }
 
@@ -92,9 +92,35 @@ pub fn client(headers: &HeaderMap, remote: &Remote, settings: &Settings) -> Opti
     reported.all(|other| other == address).then_some(address)
 }
 
+/// Whether it bears the mark of a proxy or a tunnel.
+pub fn is_forwarded(headers: &HeaderMap) -> bool {
+    headers.keys().map(|name| name.as_str()).any(|name| {
+        name.starts_with("x-forwarded-")
+            || matches!(name, "forwarded" | "via" | "x-real-ip" | "true-client-ip" | "cf-connecting-ip")
+    })
+}
+
+/// Whether it comes straight from a program on this machine, to a listener in `auth.local_callers`.
+pub fn is_local(headers: &HeaderMap, remote: &Remote, settings: &Settings) -> bool {
+    // A tunnel that adds no header still brings the public name.
+    let is_own_name = |host| is_loopback_host(&host) || host::is_listed(&host, &settings.doors.hosts);
+    settings.takes_local_callers(remote.listener)
+        && remote.address.is_loopback()
+        && !is_forwarded(headers)
+        && host::of(headers).is_some_and(is_own_name)
+}
+
+/// Whether a call that needs no token has come through a proxy that the operator has not listed.
+pub fn is_from_unlisted_proxy(headers: &HeaderMap, remote: &Remote, settings: &Settings) -> bool {
+    ["x-forwarded-for", "forwarded"].iter().any(|name| headers.contains_key(*name))
+        && !is_listed(remote.address, settings)
+}
+
 /// The public URL, else the scheme and authority that the caller used.
 pub fn base_url(headers: &HeaderMap, remote: &Remote, settings: &Settings) -> String {
-    if let Some(url) = &settings.public_url {
+    let is_local = is_local(headers, remote, settings);
+    // At the public URL, a local caller would need a token.
+    if let Some(url) = settings.public_url.as_ref().filter(|_| !is_local) {
         return url.to_string();
     }
     let is_proxied = is_listed(remote.address, settings);
@@ -126,14 +152,14 @@ mod tests {
             ("127.0.0.1", r#"forwarded: for=127.0.0.1, For="[2001:db8::1]:80";proto=https"#, "2001:db8::1"),
             ("127.0.0.1", "accept: */*", "127.0.0.1"),
         ] {
-            let remote = Remote::new(from.parse().unwrap(), ([127, 0, 0, 1], 1).into(), [127, 0, 0, 1].into());
+            let remote = Remote::new(from.parse().unwrap(), ([127, 0, 0, 1], 1).into(), ([127, 0, 0, 1], 1).into());
             assert_eq!(client(&headers(&[header]), &remote, &config.settings), want.parse().ok(), "{header}");
         }
     }
 
     #[test]
     fn two_headers_must_agree_unless_one_is_named() {
-        let remote = Remote::new([127, 0, 0, 1].into(), ([127, 0, 0, 1], 1).into(), [127, 0, 0, 1].into());
+        let remote = Remote::new([127, 0, 0, 1].into(), ([127, 0, 0, 1], 1).into(), ([127, 0, 0, 1], 1).into());
         for (setting, by_name, by_parameter, want) in [
             ("", "127.0.0.1", "for=192.0.2.1", "disputed"),
             ("", "192.0.2.1", "for=127.0.0.1", "disputed"),

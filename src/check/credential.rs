@@ -7,11 +7,12 @@ use bytes::Bytes;
 use http::{HeaderMap, header};
 use jiff::Timestamp;
 
+use super::address::is_local;
 use super::identity::Proof;
 use super::jwt::{Claims, Issuer, Rejection, invalid};
 use super::{Allowance, Caller, Policy, Remote};
 use crate::a2a::Operation;
-use crate::config::{Config, Holder, TokenDigest, TokenHeader};
+use crate::config::{Config, Holder, TokenDigest, TokenHeader, is_loopback};
 use crate::refusal::{Reason, Refusal};
 
 /// A token this long cannot be guessed, so it works while its address is throttled.
@@ -92,7 +93,7 @@ pub enum Credential {
 impl Credential {
     /// A bearer token comes before a certificate, which may be that of a proxy in front.
     pub fn read(headers: &HeaderMap, remote: &Remote, address: IpAddr, policy: &Policy, now: Timestamp) -> Self {
-        let (config, is_near) = (&policy.config, remote.listener_is_loopback && address.is_loopback());
+        let (config, is_near) = (&policy.config, is_loopback(remote.listener.ip()) && address.is_loopback());
         let known = |identity, proof, is_expired, is_guessable| {
             let caller = Caller::new(identity, proof, is_near, config);
             Self::Known { caller, is_expired, is_guessable }
@@ -102,7 +103,13 @@ impl Credential {
         }
         let Some(token) = token(headers, config) else {
             let Some((presented, ca)) = remote.certificate.as_ref().zip(policy.client_ca.as_ref()) else {
-                return Self::Missing;
+                if !is_local(headers, remote, &config.settings) {
+                    return Self::Missing;
+                }
+                // The agent, the log and the allowances must tell it from a peer of that name.
+                let name =
+                    if config.credentials.peers.contains_key(&**LOCAL) { "local:caller".into() } else { LOCAL.clone() };
+                return known(name, Proof::LocalListener(remote.listener), false, false);
             };
             return presented.verify(ca, now).map_or_else(Self::WrongCertificate, |external| {
                 known(external.identity, Proof::Certificate(presented.clone(), now), false, false)

@@ -1,6 +1,6 @@
 //! Who is calling, and whether they are trusted.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
@@ -15,6 +15,8 @@ use crate::refusal::{Reason, Refusal};
 /// The colon keeps it apart from every peer's name.
 static SHARED_OWNER: LazyLock<Arc<str>> = LazyLock::new(|| "shared:".into());
 
+static LOCAL_OWNER: LazyLock<Arc<str>> = LazyLock::new(|| "local:".into());
+
 /// An identity that a provider or a CA answers for.
 #[derive(Clone, Debug)]
 pub(super) struct ExternalIdentity {
@@ -26,6 +28,8 @@ pub(super) struct ExternalIdentity {
 pub(super) enum Proof {
     /// No tokens are configured.
     None,
+    /// It came to this one of `auth.local_callers`.
+    LocalListener(SocketAddr),
     OwnToken(TokenDigest),
     SharedToken(TokenDigest, IpAddr),
     Jwt {
@@ -41,7 +45,7 @@ impl Proof {
     /// Stands for all identities of a kind whose names the operator does not choose.
     fn wildcard(&self) -> Option<&str> {
         match self {
-            Self::None | Self::OwnToken(_) => None,
+            Self::None | Self::LocalListener(_) | Self::OwnToken(_) => None,
             Self::SharedToken(..) => Some("ip:*"),
             Self::Jwt { wildcard, .. } => Some(wildcard),
             Self::Certificate(..) => Some("cert:*"),
@@ -51,6 +55,8 @@ impl Proof {
     fn permissions<'c>(&self, identity: &str, config: &'c Config) -> &'c Arc<Permissions> {
         let credentials = &config.credentials;
         let peer = credentials.peers.get(identity).or_else(|| credentials.peers.get(self.wildcard()?));
+        // A reload may add a peer with a local caller's name.
+        let peer = peer.filter(|_| !matches!(self, Self::LocalListener(_)));
         peer.map_or(&credentials.default_permissions, |peer| &peer.permissions)
     }
 }
@@ -85,6 +91,7 @@ impl Caller {
         match (&self.permissions.owner, &self.proof) {
             (Some(owner), _) => owner,
             (None, Proof::SharedToken(..)) => &SHARED_OWNER,
+            (None, Proof::LocalListener(_)) => &LOCAL_OWNER,
             (None, _) => &self.identity,
         }
     }
@@ -112,7 +119,8 @@ impl Caller {
             None => self.is_near,
         };
         let by_entry = self.proof.permissions(&self.identity, config).trusted;
-        if !config.credentials.token_mode || by_entry.unwrap_or_else(|| auth.allow_all_users || by_list()) {
+        let is_local = !config.credentials.token_mode || matches!(self.proof, Proof::LocalListener(_));
+        if is_local || by_entry.unwrap_or_else(|| auth.allow_all_users || by_list()) {
             return Ok(());
         }
         Err(Reason::PeerNotTrusted.into())
@@ -129,7 +137,10 @@ impl Caller {
         };
         match &self.proof {
             Proof::None if config.credentials.token_mode => return Err(Reason::TokenMissing.into()),
-            Proof::None => {}
+            Proof::LocalListener(listener) if config.needs_credentials(*listener) => {
+                return Err(Reason::TokenMissing.into());
+            }
+            Proof::None | Proof::LocalListener(_) => {}
             Proof::OwnToken(digest) => check_grant(digest, Holder::Named(self.identity.clone()))?,
             Proof::SharedToken(digest, _) => check_grant(digest, Holder::Shared)?,
             Proof::Jwt { token, .. } => {

@@ -70,6 +70,10 @@ impl Policy {
         redacts.then(|| self.peer_redactors.get(&permissions.disabled_rules).unwrap_or(&self.redactor))
     }
 
+    pub fn tls_on(&self, listener: std::net::SocketAddr) -> Option<&ListenerTls> {
+        self.tls.as_ref().filter(|_| self.config.settings.speaks_tls(listener))
+    }
+
     pub fn limits(&self) -> &Limits {
         &self.config.settings.limits
     }

@@ -1,6 +1,6 @@
 //! A caller, kept so that another process can ask whether the settings still let it in.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use base64::Engine;
@@ -24,6 +24,7 @@ pub struct StoredCaller {
 #[serde(rename_all = "snake_case")]
 enum StoredProof {
     None,
+    LocalListener { listener: SocketAddr },
     OwnToken { sha256: String },
     SharedToken { sha256: String, address: IpAddr },
     Jwt { token: String, wildcard: Arc<str> },
@@ -34,6 +35,7 @@ impl StoredCaller {
     pub fn of(caller: &Caller) -> Self {
         let proof = match &caller.proof {
             Proof::None => StoredProof::None,
+            Proof::LocalListener(listener) => StoredProof::LocalListener { listener: *listener },
             Proof::OwnToken(digest) => StoredProof::OwnToken { sha256: digest.to_hex() },
             Proof::SharedToken(digest, address) => {
                 StoredProof::SharedToken { sha256: digest.to_hex(), address: *address }
@@ -53,6 +55,7 @@ impl StoredCaller {
     pub fn restore(&self, config: &Config) -> Option<Caller> {
         let proof = match &self.proof {
             StoredProof::None => Proof::None,
+            StoredProof::LocalListener { listener } => Proof::LocalListener(*listener),
             StoredProof::OwnToken { sha256 } => Proof::OwnToken(sha256.parse().ok()?),
             StoredProof::SharedToken { sha256, address } => Proof::SharedToken(sha256.parse().ok()?, *address),
             StoredProof::Jwt { token, wildcard } => {

@@ -1,13 +1,16 @@
 //! The command line, one file to a command.
 
+mod ask;
 mod audit;
 mod demo;
 mod doctor;
+mod init;
 mod package_files;
 mod peer;
 mod run;
 mod screen;
 mod seal;
+mod user;
 mod validate;
 
 use std::io::Write;
@@ -16,7 +19,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::check::Policy;
-use crate::config::{Config, Flags, Sources};
+use crate::config::{Config, ConfigError, Flags, Sources};
 
 /// A security sidecar for A2A (Agent2Agent) agents
 #[derive(Parser)]
@@ -26,8 +29,10 @@ enum Command {
     Run(Flags),
     /// Show what passes and what is refused, with a built-in agent
     Demo(demo::DemoFlags),
+    /// Look at a running agent, and write settings for it
+    Init(Flags),
     /// Load the settings as `run` would, and print them with secrets hidden
-    Validate(Flags),
+    Validate(validate::Arguments),
     /// Probe a running deployment
     Doctor(doctor::Arguments),
     /// Show what screening and redaction would do to a text
@@ -54,7 +59,8 @@ pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(flags) => run::run(flags),
         Command::Demo(flags) => demo::demo(flags),
-        Command::Validate(flags) => validate::validate(flags),
+        Command::Init(flags) => init::init(flags),
+        Command::Validate(arguments) => validate::validate(arguments),
         Command::Doctor(arguments) => doctor::doctor(arguments),
         Command::Screen(arguments) => screen::screen(arguments),
         Command::Seal(arguments) => seal::seal(arguments),
@@ -73,7 +79,11 @@ pub fn main() -> ExitCode {
 }
 
 fn load(sources: &Sources) -> Result<Policy, Failure> {
-    Config::load(sources).map_err(|error| error.to_string()).and_then(Policy::new).map_err(Failure::Usage)
+    compile(Config::load(sources))
+}
+
+fn compile(config: Result<Config, ConfigError>) -> Result<Policy, Failure> {
+    config.map_err(|error| error.to_string()).and_then(Policy::new).map_err(Failure::Usage)
 }
 
 /// Unlike `print!`, this does not panic when the reader has gone, as `head` does.
@@ -84,4 +94,14 @@ fn print(text: &str) -> Result<(), Failure> {
         }
         _ => Ok(()),
     }
+}
+
+/// For a command that asks a server.
+fn block_on<T>(work: impl Future<Output = T>) -> Result<T, Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| Failure::Runtime(format!("cannot start: {error}")))?;
+    let result = runtime.block_on(work);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    Ok(result)
 }

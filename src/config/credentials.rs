@@ -136,7 +136,8 @@ impl Credentials {
                 None if identity.starts_with(Identity::ADDRESS) => Some(Identity::ADDRESS),
                 None => Some(identity).filter(|identity| !identity.ends_with(":*")),
             });
-        owners.collect::<Option<BTreeSet<&str>>>().map(|owners| owners.len())
+        let local_callers = usize::from(!settings.auth.local_callers.is_empty());
+        owners.collect::<Option<BTreeSet<&str>>>().map(|owners| owners.len() + local_callers)
     }
 
     /// Whether the guard has a token of its own for the agent, for any caller.

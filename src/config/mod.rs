@@ -7,6 +7,7 @@ mod file;
 mod jwt;
 mod key_files;
 mod limit;
+mod listeners;
 mod one_or_many;
 mod overrides;
 mod permissions;
@@ -19,9 +20,12 @@ mod settings;
 pub mod store;
 mod text;
 mod token_header;
+mod tracing;
 mod values;
 mod warnings;
 
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 pub use addresses::{HostName, Origin, Upstream, is_loopback, is_loopback_host};
@@ -30,10 +34,12 @@ pub use jwt::{Jwt, KeySource, ProviderUrl};
 pub use key_files::{IssuerFiles, KeyFile, KeyFiles};
 pub use overrides::{Flags, Sources};
 pub use permissions::Permissions;
+pub use restart::Protection;
 pub use routes::Endpoint;
 pub use secret::Secret;
 pub use settings::{ForwardedHeader, Limits, LogFormat, LogLevel, Settings};
 pub use token_header::TokenHeader;
+pub use tracing::Tracing;
 pub use values::{Allowed, Expiry, Identity, Observed, TokenDigest};
 
 use crate::a2a::Binding;
@@ -79,12 +85,24 @@ pub struct Config {
 
 impl Config {
     pub fn load(sources: &Sources) -> Result<Self, ConfigError> {
-        Self::read(sources, None)
+        Self::read(sources, None, None)
+    }
+
+    /// As `load`, for a process that takes over from one with this `protection`.
+    pub fn take_over(sources: &Sources, protection: &Protection) -> Result<Self, ConfigError> {
+        Self::read(sources, None, Some(protection))
     }
 
     /// As `load`, but it keeps what cannot change while the guard runs.
     pub fn reload(&self, sources: &Sources) -> Result<Self, ConfigError> {
-        Self::read(sources, Some(self))
+        Self::read(sources, Some(&self.settings), Some(&Protection::of(self)))
+    }
+
+    /// The settings file, and the files that it names as it stands now.
+    pub fn files(sources: &Sources) -> BTreeSet<PathBuf> {
+        let Some(path) = &sources.flags.config else { return BTreeSet::new() };
+        let mut settings = file::SettingsFile::read(path).and_then(|file| file.parse()).unwrap_or_default();
+        settings.files_mut().map(|named| named.clone()).chain([path.clone()]).collect()
     }
 
     /// Settings that hold only `listen` and the upstreams, if the file gives those well, whatever else is wrong with it.
@@ -104,29 +122,40 @@ impl Config {
         format!("`a2a-guard {arguments}{}`", self.address_flags)
     }
 
-    fn read(sources: &Sources, running: Option<&Self>) -> Result<Self, ConfigError> {
+    fn read(
+        sources: &Sources,
+        running: Option<&Settings>,
+        protection: Option<&Protection>,
+    ) -> Result<Self, ConfigError> {
         let file = sources.flags.config.as_deref().map(file::SettingsFile::read).transpose()?;
         let settings = file.as_ref().map(file::SettingsFile::parse).transpose()?.unwrap_or_default();
-        Self::resolve(settings, sources, running).map_err(|problem| match &file {
+        Self::resolve(settings, sources, running, protection).map_err(|problem| match &file {
             Some(file) => file.explain(problem),
             None => ConfigError(problem.message),
         })
     }
 
-    fn resolve(mut settings: Settings, sources: &Sources, running: Option<&Self>) -> Result<Self, Problem> {
+    fn resolve(
+        mut settings: Settings,
+        sources: &Sources,
+        running: Option<&Settings>,
+        protection: Option<&Protection>,
+    ) -> Result<Self, Problem> {
         let tokens = sources.apply(&mut settings)?;
+        listeners::check(&settings)?;
         let limits = &mut settings.limits;
         limits.body_bytes.shrink_default_to(limits.buffered_bytes);
         limits.reply_bytes.shrink_default_to(limits.buffered_bytes);
         let store_secrets = settings.store.resolve().map_err(|message| Problem::at(&["store"], message))?;
         let mut awaiting_restart =
-            running.map(|running| restart::keep_running_values(&mut settings, &running.settings)).unwrap_or_default();
+            running.map(|running| restart::keep_running_values(&mut settings, running)).unwrap_or_default();
+        awaiting_restart.extend(protection.and_then(|protection| protection.keep_tls(&mut settings)));
         let state_dir = settings.state_dir.clone().ok_or_else(|| {
             Problem::anywhere("there is no state directory, since HOME is not set. Give one with --state-dir")
         })?;
         let mut credentials = Credentials::gather(&settings, tokens)?;
         credentials.secrets.extend(store_secrets);
-        if running.is_some_and(|running| running.credentials.token_mode) && !credentials.token_mode {
+        if protection.is_some_and(|protection| protection.token_mode) && !credentials.token_mode {
             (credentials.token_mode, credentials.takes_bearer) = (true, true);
             awaiting_restart.push("leaving token mode");
         }
@@ -179,7 +208,7 @@ impl Config {
     }
 
     /// Without tokens, whoever reaches the port is let in.
-    pub fn check_bind_rule(&self, address: std::net::SocketAddr) -> Result<(), String> {
+    pub fn check_bind_rule(&self, address: SocketAddr) -> Result<(), String> {
         if self.credentials.token_mode || is_loopback(address.ip()) {
             return Ok(());
         }
@@ -193,8 +222,12 @@ impl Config {
         binding.is_some_and(|binding| binding != Binding::Grpc || self.settings.agent.grpc_upstream.is_some())
     }
 
-    pub fn doors_apply(&self) -> bool {
-        !self.credentials.token_mode || self.settings.doors.with_tokens
+    pub fn needs_credentials(&self, listener: SocketAddr) -> bool {
+        self.credentials.token_mode && !self.settings.takes_local_callers(listener)
+    }
+
+    pub fn doors_apply(&self, listener: SocketAddr) -> bool {
+        !self.needs_credentials(listener) || self.settings.doors.with_tokens
     }
 
     pub fn checks_ownership(&self) -> bool {
@@ -213,7 +246,7 @@ impl Config {
     pub fn from_toml(text: &str) -> Self {
         let flags = Flags { state_dir: Some("unused".into()), ..Flags::default() };
         let sources = Sources { flags, variables: Default::default() };
-        Self::resolve(toml::from_str(text).unwrap(), &sources, None)
+        Self::resolve(toml::from_str(text).unwrap(), &sources, None, None)
             .unwrap_or_else(|problem| panic!("{}", problem.message))
     }
 }

@@ -159,13 +159,18 @@ impl Sources {
     }
 
     /// An empty variable counts as unset.
-    fn text(&self, name: &str) -> Result<Option<&str>, Problem> {
+    pub(super) fn text(&self, name: &str) -> Result<Option<&str>, Problem> {
         let Some(value) = self.variable(name) else { return Ok(None) };
         let text = value.to_str().ok_or_else(|| Problem::anywhere(format!("{name}: the value is not UTF-8")))?;
         Ok(Some(text.trim()).filter(|text| !text.is_empty()))
     }
 
-    fn read<T>(&self, name: &str, fix: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>, Problem> {
+    pub(super) fn read<T>(
+        &self,
+        name: &str,
+        fix: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, Problem> {
         self.text(name)?.map(|text| parse(text).ok_or_else(|| Problem::anywhere(format!("{name}: {fix}")))).transpose()
     }
 }

@@ -1,6 +1,44 @@
 //! The settings that a running guard cannot change.
 
-use super::Settings;
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::addresses::Address;
+use super::settings::Tls;
+use super::{Config, Settings};
+
+/// What neither a reload nor a hand-over takes away, since a slip in a file would open the agent unnoticed.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Protection {
+    pub(super) token_mode: bool,
+    tls: Option<Tls>,
+    tls_listeners: Vec<SocketAddr>,
+}
+
+impl Protection {
+    pub fn of(config: &Config) -> Self {
+        let settings = &config.settings;
+        let tls_listeners = settings.listen.iter().filter(|&address| settings.speaks_tls(address)).collect();
+        Self { token_mode: config.credentials.token_mode, tls: settings.tls.clone(), tls_listeners }
+    }
+
+    /// Puts TLS back where `new` would turn it off, and names that change.
+    pub(super) fn keep_tls(&self, new: &mut Settings) -> Option<&'static str> {
+        let mut kept = None;
+        if new.tls.is_none() && self.tls.is_some() {
+            new.tls.clone_from(&self.tls);
+            kept = Some("removing [tls]");
+        }
+        let is_lost = |address: &SocketAddr| self.tls_listeners.contains(address) && !new.speaks_tls(*address);
+        let lost: Vec<Address> = new.listen.iter().filter(is_lost).map(Address).collect();
+        if let Some(listeners) = new.tls.as_mut().and_then(|tls| tls.listeners.as_mut()).filter(|_| !lost.is_empty()) {
+            listeners.extend(lost);
+            kept = Some("removing one of tls.listeners");
+        }
+        kept
+    }
+}
 
 /// Puts the running values back, and names the settings that differed.
 pub fn keep_running_values(new: &mut Settings, running: &Settings) -> Vec<&'static str> {
@@ -27,10 +65,5 @@ pub fn keep_running_values(new: &mut Settings, running: &Settings) -> Vec<&'stat
     );
     keep!(ownership.expire_seconds, ownership.store_bytes, audit.file_bytes, audit.files, audit.head_log_seconds);
     keep!(audit.stdout);
-    // Callers' tokens would go on in plain text, unnoticed.
-    if new.tls.is_none() && running.tls.is_some() {
-        new.tls.clone_from(&running.tls);
-        kept.push("removing [tls]");
-    }
     kept
 }

@@ -1,7 +1,7 @@
 //! Every setting, with its default. The keys are stable names.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -60,6 +60,7 @@ table!(Settings {
     forwarded_header: Option<ForwardedHeader> = None,
     observe: Vec<Observed> = Vec::new(),
     workers: NonZeroU32 = count(1),
+    watch_files: bool = false,
     doors: Doors = Doors::default(),
     auth: Auth = Auth::default(),
     /// Even an empty table means token mode.
@@ -97,6 +98,7 @@ table!(Auth {
     allow_all_users: bool = false,
     token_header: Option<TokenHeader> = None,
     public_card: bool = true,
+    local_callers: Vec<Address> = Vec::new(),
 });
 
 table!(PeerSettings {
@@ -134,6 +136,8 @@ pub struct Tls {
     pub certificate: PathBuf,
     pub key: PathBuf,
     pub client_ca: Option<PathBuf>,
+    /// With no list, all.
+    pub listeners: Option<Vec<Address>>,
 }
 
 table!(Agent {
@@ -171,6 +175,7 @@ table!(Limits {
     /// 0 sends none.
     stream_ping_seconds: u32 = 0,
     shutdown_seconds: u32 = 20,
+    upgrade_seconds: u32 = 3600,
 });
 
 table!(Routes {
@@ -275,12 +280,25 @@ impl Settings {
         }
     }
 
+    pub fn speaks_tls(&self, listener: SocketAddr) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.listeners.as_ref().is_none_or(|list| list.contains(&Address(listener))))
+    }
+
+    pub fn takes_local_callers(&self, listener: SocketAddr) -> bool {
+        self.auth.local_callers.contains(&Address(listener))
+    }
+
     /// A path in the file is relative to the file, wherever the guard is started.
     pub(super) fn anchor_paths(&mut self, directory: &Path) {
-        self.store.anchor_paths(directory);
+        let anchor = |path: &mut PathBuf| *path = directory.join(path.to_string_lossy().trim());
+        self.state_dir.iter_mut().for_each(anchor);
+        self.files_mut().for_each(anchor);
+    }
+
+    /// Every file that is read with the settings.
+    pub(super) fn files_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let peers = self.peers.iter_mut().flat_map(BTreeMap::values_mut);
         let paths = [
-            &mut self.state_dir,
             &mut self.auth.bearer_token_file,
             &mut self.auth.peer_tokens_file,
             &mut self.agent.token_file,
@@ -296,11 +314,14 @@ impl Settings {
             .tls
             .iter_mut()
             .flat_map(|tls| [&mut tls.certificate, &mut tls.key].into_iter().chain(&mut tls.client_ca));
-        for path in
-            of_peers.chain(of_jwt).chain(of_service).chain(paths).flatten().chain(of_tls).chain(&mut self.card.old_keys)
-        {
-            *path = directory.join(path.to_string_lossy().trim());
-        }
+        of_peers
+            .chain(of_jwt)
+            .chain(of_service)
+            .chain(paths)
+            .flatten()
+            .chain(of_tls)
+            .chain(&mut self.card.old_keys)
+            .chain(self.store.files_mut())
     }
 }
 

@@ -74,11 +74,8 @@ impl StoreSettings {
     }
 
     /// Anchors paths to the settings file's directory.
-    pub fn anchor_paths(&mut self, directory: &Path) {
-        let paths = [&mut self.password_file, &mut self.ca_file, &mut self.certificate, &mut self.key];
-        for path in paths.into_iter().flatten() {
-            *path = directory.join(path.to_string_lossy().trim());
-        }
+    pub(super) fn files_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        [&mut self.password_file, &mut self.ca_file, &mut self.certificate, &mut self.key].into_iter().flatten()
     }
 
     /// Reads the files that the settings name. Gives the secrets that no reply may hold.
@@ -146,6 +143,10 @@ pub struct StoreUrl {
 }
 
 impl StoreUrl {
+    pub fn without_password(&self) -> Self {
+        Self { user: None, password: None, ..self.clone() }
+    }
+
     pub fn crosses_a_network_in_the_clear(&self) -> bool {
         let is_near = match &self.host {
             Host::Domain(name) => is_loopback_host(&Host::Domain(name)),

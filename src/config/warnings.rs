@@ -84,8 +84,9 @@ impl Config {
 
     fn takes_tokens_in_the_clear(&self) -> bool {
         let settings = &self.settings;
-        let is_wide = settings.listen.iter().any(|address| !is_loopback(address.ip()));
-        is_wide && settings.tls.is_none() && settings.trusted_proxies.is_empty()
+        let is_exposed =
+            settings.listen.iter().any(|address| !is_loopback(address.ip()) && !settings.speaks_tls(address));
+        is_exposed && settings.trusted_proxies.is_empty()
     }
 
     fn sends_tokens_in_the_clear(&self) -> bool {
@@ -99,7 +100,8 @@ impl Config {
 
     pub fn observed_doors(&self) -> impl Iterator<Item = &'static str> {
         let observed = self.settings.observe.iter().map(|observed| observed.0);
-        observed.filter(|reason| reason.is_door() && self.doors_apply()).map(|reason| reason.label())
+        let has_doors = self.settings.listen.iter().any(|listener| self.doors_apply(listener));
+        observed.filter(move |reason| reason.is_door() && has_doors).map(|reason| reason.label())
     }
 
     pub fn is_open_to_the_outside(&self) -> bool {

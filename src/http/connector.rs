@@ -48,8 +48,8 @@ impl Connector {
     }
 
     /// If the guard serves TLS, it is known by its certificate, since that need not name this address.
-    pub fn to_own_listener(address: SocketAddr, config: &Config) -> Result<Self, String> {
-        let tls = config.key_files.certificate.as_ref().map(tls::pinning).transpose()?;
+    pub fn to_own_listener(address: SocketAddr, speaks_tls: bool, config: &Config) -> Result<Self, String> {
+        let tls = config.key_files.certificate.as_ref().filter(|_| speaks_tls).map(tls::pinning).transpose()?;
         Ok(Self { tls, ..Self::new(format!("http://{address}").parse()?) })
     }
 

@@ -2,7 +2,6 @@
 
 use parking_lot::Mutex;
 use prometheus::core::Collector;
-use prometheus::process_collector::ProcessCollector;
 use prometheus::{
     Gauge, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     TextEncoder,
@@ -37,6 +36,8 @@ pub struct Metrics {
     pub open_streams: IntGauge,
     pub buffered_bytes: IntGauge,
     pub bypass_open: IntGauge,
+    pub unlisted_proxy_seen: IntGauge,
+    pub spans_dropped: IntCounter,
     pub reload_failed: IntGauge,
     pub agent_up: IntGauge,
     pub store_up: IntGauge,
@@ -59,9 +60,9 @@ fn register<C: Collector + Clone + 'static>(
 }
 
 impl Metrics {
-    pub(super) fn new() -> prometheus::Result<Self> {
+    pub(super) fn new(of_process: Option<Box<dyn Collector>>) -> prometheus::Result<Self> {
         let registry = Registry::new();
-        registry.register(Box::new(ProcessCollector::for_self()))?;
+        of_process.map_or(Ok(()), |collector| registry.register(collector))?;
         registry.register(Box::new(super::log::DROPPED.clone()))?;
         let opts = |name: &str, help: &str| Opts::new(name, help).namespace("a2a_guard");
         let counters = |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(opts(name, help), labels));
@@ -121,6 +122,8 @@ impl Metrics {
             open_streams: gauge("open_streams", "Open event streams.")?,
             buffered_bytes: gauge("buffered_bytes", "Bytes of requests and replies held in memory.")?,
             bypass_open: gauge("bypass_open", "1 if the agent can be reached around the guard.")?,
+            unlisted_proxy_seen: gauge("unlisted_proxy_seen", "1 if a forwarded call was let in as local.")?,
+            spans_dropped: counter("spans_dropped_total", "Spans that did not reach the collector.")?,
             token_mode: gauge("token_mode", "1 if callers need a token.")?,
             registry,
         };

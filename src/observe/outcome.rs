@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use http::{HeaderValue, Method, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use jiff::Timestamp;
 use memchr::memmem;
 use serde::{Serialize, Serializer};
@@ -12,16 +12,17 @@ use serde::{Serialize, Serializer};
 use super::Observer;
 use super::answer::ErrorKind;
 use super::audit::{Details, Record, clipped};
+use super::trace::OpenSpan;
 use super::verdict::{self, Served, Stop};
 use crate::a2a::call::References;
 use crate::a2a::json::Value;
 use crate::a2a::reply::{self, Kind, Payload};
 use crate::a2a::{Binding, Operation};
-use crate::check::Findings;
+use crate::check::{Findings, Head};
 use crate::refusal::{Reason, Refusal};
 use crate::rewrite::redact::{Redactor, Tally};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct RequestId([u8; 32]);
 
 impl RequestId {
@@ -29,6 +30,10 @@ impl RequestId {
         let mut digits = [0; 32];
         hex::encode_to_slice(fastrand::u128(..).to_le_bytes(), &mut digits).expect("16 bytes make 32 digits");
         Self(digits)
+    }
+
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        text.as_bytes().try_into().ok().filter(|digits: &[u8; 32]| digits.iter().all(u8::is_ascii_hexdigit)).map(Self)
     }
 
     pub fn as_str(&self) -> &str {
@@ -52,6 +57,9 @@ impl Serialize for RequestId {
     }
 }
 
+/// A call that is open for this long is listed on the disk.
+const LONG_CALL: Duration = Duration::from_secs(1);
+
 pub struct Outcome<'o> {
     /// `None` once recorded.
     observer: Option<&'o Observer>,
@@ -68,6 +76,10 @@ pub struct Outcome<'o> {
     /// The first task that a message only refers to.
     referenced_task: Option<String>,
     has_answer: bool,
+    /// When it becomes a long call, unless it is one.
+    pub long_at: Option<Instant>,
+    is_listed: bool,
+    span: Option<Box<OpenSpan>>,
     agent_error: Option<ErrorKind>,
 }
 
@@ -86,14 +98,37 @@ impl<'o> Outcome<'o> {
             details: Details::default(),
             referenced_task: None,
             has_answer: false,
+            long_at: None,
+            is_listed: false,
+            span: None,
             agent_error: None,
         }
     }
 
-    pub fn note_request(&mut self, method: &Method, path: &str) {
+    pub fn note_request(&mut self, Head { method, headers, .. }: &Head, path: &str) {
+        self.span = self.observer.and_then(|observer| observer.spans.as_ref()?.begin(headers));
         let usual = ["POST", "GET"].into_iter().find(|name| method == *name);
         self.details.method = Some(usual.map_or_else(|| clipped(method.as_str()).into(), Into::into));
         self.details.path = Some(clipped(path));
+    }
+
+    /// Makes this call's span the parent of the agent's work.
+    pub fn pass_trace_on(&self, sent: &mut HeaderMap) {
+        self.span.iter().for_each(|span| span.pass_on(sent));
+    }
+
+    /// From here on the agent may act on the call.
+    pub fn note_sending(&mut self) {
+        // A stranger's call would take the log's space unfolded.
+        if !std::mem::replace(&mut self.reached_agent, true) && self.findings.caller.is_some() {
+            self.long_at = Some(self.started + LONG_CALL);
+        }
+    }
+
+    pub fn note_long_call(&mut self) {
+        self.long_at = None;
+        let record = self.audit_record(self.details.clone(), &Err(Stop::GuardStopped), self.started.elapsed());
+        self.is_listed = self.observer.is_some_and(|observer| observer.audit.open_long_call(record));
     }
 
     pub fn note_references(&mut self, references: &References) {
@@ -167,7 +202,15 @@ impl<'o> Outcome<'o> {
             self.details.cause.clone_from(&refusal.subject);
             self.details.task = self.details.task.take().or(self.referenced_task.take());
         }
-        self.id = observer.audit.append(self.audit_record(&result, elapsed));
+        let details = std::mem::take(&mut self.details);
+        let (own_id, record) = (self.id, self.audit_record(details, &result, elapsed));
+        if let Some((spans, span)) = observer.spans.as_ref().zip(self.span.take()) {
+            spans.end(*span, &record, elapsed, self.agent_error.is_some());
+        }
+        self.id = observer.audit.append(record);
+        if self.is_listed {
+            observer.audit.close_long_call(own_id);
+        }
         for refusal in std::mem::take(&mut self.findings.observed) {
             let (reason, fix) = (refusal.reason.label(), "remove it from observe to refuse");
             self.log(observer, reason, "observed", reason, refusal.subject, fix);
@@ -247,8 +290,7 @@ impl<'o> Outcome<'o> {
         }
     }
 
-    fn audit_record(&mut self, result: &Result<Served, Stop>, elapsed: Duration) -> Record {
-        let mut details = std::mem::take(&mut self.details);
+    fn audit_record(&self, mut details: Details, result: &Result<Served, Stop>, elapsed: Duration) -> Record {
         details.mask(self.redactor);
         let findings = &self.findings;
         let stop = result.as_ref().err();

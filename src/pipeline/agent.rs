@@ -67,6 +67,7 @@ impl Agent {
         let mut request = admitted.into_request(config);
         request.headers_mut().append(header::VIA, self.via.clone());
         request.headers_mut().insert(headers::REQUEST_ID, exchange.outcome.id.header());
+        exchange.outcome.pass_trace_on(request.headers_mut());
         if let (Route::Grpc(Some(method)), Some(connections), Some(caller)) = (&call.route, &self.grpc, &call.caller) {
             let send = async {
                 let request = grpc::write_request(request, method, exchange).await?;

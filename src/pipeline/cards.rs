@@ -122,7 +122,7 @@ fn may_climb(url: &str) -> bool {
 }
 
 /// The paths that the agent gets from a client that follows `card`.
-fn paths_in(card: Value<'_>, settings: &Settings) -> HashSet<String> {
+pub fn paths_in(card: Value<'_>, settings: &Settings) -> HashSet<String> {
     let base = settings.public_url.as_ref().map_or("http://guard".into(), ToString::to_string);
     let links = Links::new(base, &settings.upstream);
     let mut paths = HashSet::new();

@@ -133,7 +133,7 @@ impl<'x> Exchange<'x> {
 
     /// From here on the agent may act on the call.
     pub(super) fn begin_sending(&mut self, call: &Arc<Call>) {
-        self.outcome.reached_agent = true;
+        self.outcome.note_sending();
         self.open_send = OpenSend::of(call, &self.policy.config);
     }
 
@@ -172,7 +172,7 @@ impl<'x> Exchange<'x> {
         let mut work = pin!(work);
         loop {
             let since = Instant::now();
-            let wake_at = self.next_ping.map_or(deadline, |ping| ping.min(deadline));
+            let wake_at = [self.next_ping, self.outcome.long_at].into_iter().flatten().fold(deadline, Instant::min);
             let wake = select! {
                 biased;
                 result = &mut work => Wake::Done(result.map_err(Into::into)),
@@ -186,6 +186,7 @@ impl<'x> Exchange<'x> {
                 Wake::Done(result) => return result,
                 Wake::HungUp => Box::pin(self.go_on_alone()).await?,
                 Wake::Time if wake_at == deadline => return Err(AgentFault::Timeout.into()),
+                Wake::Time if Some(wake_at) == self.outcome.long_at => self.outcome.note_long_call(),
                 Wake::Time => Box::pin(self.write(Inspected::ping())).await.map_err(|_| Interruption::CallerLeft)?,
                 Wake::Reloaded => self.recheck()?,
             }

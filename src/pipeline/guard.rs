@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -31,6 +32,8 @@ pub struct Guard {
     pub budget: Budget,
     /// Cancelled once no more requests are taken.
     pub draining: CancellationToken,
+    /// Another process takes the new requests.
+    pub has_successor: AtomicBool,
     /// Cancelled once the grace period is over.
     pub stopped: CancellationToken,
     pub(super) open_calls: OpenCalls,
@@ -52,6 +55,7 @@ impl Guard {
             store,
             observer,
             draining: CancellationToken::new(),
+            has_successor: false.into(),
             stopped: CancellationToken::new(),
             open_calls: OpenCalls::default(),
             pool: Arc::default(),

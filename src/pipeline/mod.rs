@@ -22,6 +22,7 @@ mod task_list;
 
 use std::pin::pin;
 
+pub use cards::paths_in;
 pub use exchange::Exchange;
 pub use guard::Guard;
 pub use relay::Relay;

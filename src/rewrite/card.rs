@@ -23,6 +23,8 @@ pub struct CardOptions {
     pub was_redacted: bool,
     /// It answers `GET /v1/card`, which some clients read as ProtoJSON and others as 0.3's JSON.
     pub is_old_rest: bool,
+    /// Its reader needs no credential.
+    pub is_for_local_caller: bool,
     pub scopes: ScopeShape,
 }
 
@@ -53,7 +55,7 @@ fn lead_to_the_guard(reply: &[u8], options: CardOptions, mut links: Links, confi
     let card = card_in(&document)?;
     let mut members = Members::of(Some(card));
     drop_other_bindings(card, &mut members, config);
-    if config.credentials.token_mode {
+    if config.credentials.token_mode && !options.is_for_local_caller {
         card_security::require_credentials(card, &mut members, options.is_old_rest, config);
     }
     if !config.can_allow_a_webhook() {

@@ -1,48 +1,22 @@
-//! Binding the listeners, and accepting connections within the limits.
+//! Accepting connections within the limits.
 
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep};
 
-use super::connection;
+use super::{connection, platform};
 use crate::capacity::ConnectionLimit;
 use crate::check::Remote;
 use crate::config::Limits;
 use crate::pipeline::Guard;
 
-const BACKLOG: i32 = 4096;
 /// For the files, the listeners and the metrics' connections.
 const RESERVED_DESCRIPTORS: u64 = 64;
-
-/// Gives the address that was bound, since port 0 picks one. `flag` is how the operator changes it.
-pub fn bind(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr), String> {
-    let listen = || {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
-        socket.set_reuse_address(true)?;
-        socket.bind(&address.into())?;
-        socket.listen(BACKLOG)?;
-        let listener = TcpListener::from_std(socket.into())?;
-        listener.local_addr().map(|bound| (listener, bound))
-    };
-    listen().map_err(|error| match error.kind() {
-        io::ErrorKind::AddrInUse => {
-            format!("cannot listen on {address}: the address is in use. Move what listens there, or give another with {flag}")
-        }
-        _ => format!("cannot listen on {address}: {error}. Give another address with {flag}"),
-    })
-}
-
-pub fn adopt((listener, address): (std::net::TcpListener, SocketAddr)) -> Result<(TcpListener, SocketAddr), String> {
-    let listener = TcpListener::from_std(listener);
-    Ok((listener.map_err(|error| format!("cannot use the inherited socket on {address}: {error}"))?, address))
-}
 
 /// What all listeners share.
 #[derive(Clone)]
@@ -55,8 +29,9 @@ pub struct Acceptor {
 impl Acceptor {
     pub fn new(limits: &Limits) -> Self {
         let maximum = getrlimit(Resource::Nofile).maximum;
+        let wanted = maximum.into_iter().chain(platform::MAX_OPEN_FILES).min();
         // If this is denied, the limit as it stands is used.
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: wanted, maximum });
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let max_connections = (descriptors.saturating_sub(RESERVED_DESCRIPTORS) / 2).max(1) as usize;
         if max_connections < limits.connections.get() as usize {
@@ -70,7 +45,7 @@ impl Acceptor {
         self.slots.open_connections()
     }
 
-    pub async fn accept(self, listener: TcpListener, bound: SocketAddr, guard: Arc<Guard>) {
+    pub async fn accept(self, listener: TcpListener, configured: SocketAddr, guard: Arc<Guard>) {
         while let Some(accepted) = guard.draining.run_until_cancelled(listener.accept()).await {
             let (socket, peer) = match accepted {
                 Ok(accepted) => accepted,
@@ -87,8 +62,8 @@ impl Acceptor {
                 }
             };
             let _ = socket.set_nodelay(true);
-            let local = socket.local_addr().unwrap_or(bound);
-            let remote = Remote::new(peer.ip(), local, bound.ip());
+            let local = socket.local_addr().unwrap_or(configured);
+            let remote = Remote::new(peer.ip(), local, configured);
             let limit = self.max_connections.min(guard.current_policy().limits().connections.get() as usize);
             tokio::spawn(connection::serve(guard.clone(), socket, remote, self.slots.take(limit), Instant::now()));
             // The new connection, and one that it evicted, get their turn before the next is accepted.

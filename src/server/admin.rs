@@ -1,6 +1,7 @@
 //! The metrics listener: `/metrics`, `/livez` and `/readyz`.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use http::{HeaderValue, Method, Response, StatusCode, header};
@@ -62,7 +63,7 @@ impl Pages for AdminPages {
 impl AdminPages {
     async fn obstacle(&self) -> Option<&'static str> {
         let guard = &self.0;
-        if guard.draining.is_cancelled() {
+        if guard.draining.is_cancelled() && !guard.has_successor.load(Relaxed) {
             Some("the guard is stopping")
         } else if store_watch::ping(guard).await.is_err() {
             Some("the store does not answer, or takes no writes")

@@ -1,6 +1,7 @@
 //! One caller's connection, from one request to the next.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::net::TcpStream;
@@ -17,10 +18,19 @@ use crate::refusal::{Reason, Refusal};
 
 /// At shutdown, a caller that was active this recently may have a request on its way.
 const LAST_CALL: Duration = Duration::from_millis(250);
+/// After a hand-over, a connection gets this long to bring one more request, whose reply then closes it.
+const LAST_CALL_AFTER_HAND_OVER: Duration = Duration::from_secs(2);
+
+/// When a guard that takes no more requests closes a connection that has been idle since `idle_since`.
+pub async fn last_call(guard: &Guard, idle_since: Instant) {
+    guard.draining.cancelled().await;
+    let has_successor = guard.has_successor.load(Relaxed);
+    sleep_until(if has_successor { Instant::now() + LAST_CALL_AFTER_HAND_OVER } else { idle_since + LAST_CALL }).await;
+}
 
 pub async fn serve(guard: Arc<Guard>, socket: TcpStream, mut remote: Remote, mut slot: Slot, accepted: Instant) {
     let _open = GaugeGuard::new(&guard.observer.metrics.open_connections);
-    let acceptor = guard.policy.borrow().tls.as_ref().map(|tls| tls.acceptor.clone());
+    let acceptor = guard.policy.borrow().tls_on(remote.listener).map(|tls| tls.acceptor.clone());
     let connection = match acceptor {
         Some(acceptor) => Box::pin(handshake::accept(&guard, socket, acceptor, &mut remote, &slot, accepted)).await,
         None => Some(CallerConnection::new(socket, guard.current_policy().limits().send_time())),
@@ -98,11 +108,7 @@ async fn wait_for_request(
     deadline: Instant,
     is_first: bool,
 ) -> Option<Start> {
-    let idle_since = Instant::now();
-    let draining = async {
-        guard.draining.cancelled().await;
-        sleep_until(idle_since + LAST_CALL).await;
-    };
+    let draining = last_call(guard, Instant::now());
     let start = async {
         if !connection.has_request().await {
             return None;

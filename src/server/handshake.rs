@@ -8,6 +8,7 @@ use tokio::select;
 use tokio::time::{Instant, sleep_until};
 use tokio_rustls::TlsAcceptor;
 
+use super::connection::last_call;
 use crate::capacity::Slot;
 use crate::check::{Presented, Remote};
 use crate::http::CallerConnection;
@@ -31,7 +32,10 @@ pub async fn accept(
     let (send_time, deadline) = (policy.limits().send_time(), accepted + policy.limits().head_time());
     let handshake = async {
         let mut first = [0];
-        guard.draining.run_until_cancelled(socket.peek(&mut first)).await.ok_or(io::ErrorKind::Interrupted)??;
+        select! {
+            peeked = socket.peek(&mut first) => peeked?,
+            () = last_call(guard, accepted) => return Err(io::ErrorKind::Interrupted.into()),
+        };
         if first != [HANDSHAKE_RECORD] {
             return Ok(CallerConnection::new(socket, send_time));
         }

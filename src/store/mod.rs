@@ -12,6 +12,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 pub use key::Key;
 pub use shared::Retention;
+pub use window::Meters;
 
 use crate::check::Allowance;
 use crate::config::Config;
@@ -73,6 +74,9 @@ pub trait Store: Send + Sync {
 
     /// Whether the store answers, and has room for someone.
     async fn ping(&self) -> Result<(), Unavailable>;
+
+    /// The allowances that only this process knows.
+    fn meters(&self) -> Option<&Meters>;
 
     /// Takes up reloaded settings.
     fn configure(&self, _: &Config) {}

@@ -3,6 +3,10 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::Meter;
 use crate::check::Allowance;
 
 const WINDOW: Duration = Duration::from_secs(60);
@@ -14,6 +18,8 @@ struct Burst {
     first: Instant,
     last: Instant,
     calls: u32,
+    /// How many of them a successor has been told of.
+    exported: u32,
 }
 
 #[derive(Default)]
@@ -46,7 +52,7 @@ impl Window {
             Some(burst) => (burst.last, burst.calls) = (now, burst.calls + 1),
             None => {
                 self.bursts.reserve_exact(1);
-                self.bursts.push_back(Burst { first: now, last: now, calls: 1 });
+                self.bursts.push_back(Burst { first: now, last: now, calls: 1, exported: 0 });
             }
         }
     }
@@ -54,17 +60,23 @@ impl Window {
 
 #[derive(Default)]
 pub struct Windows {
+    has_unexported: bool,
     by_key: HashMap<Box<str>, Window>,
     /// Shared by the newcomers while the table is full: forgetting a key would renew its allowance.
     overflow: Window,
 }
 
 impl Windows {
-    pub fn take(&mut self, key: &str, limit: u32, now: Instant) -> Allowance {
+    fn window(&mut self, key: &str) -> &mut Window {
+        self.has_unexported = true;
         if self.by_key.len() < MAX_KEYS && !self.by_key.contains_key(key) {
             self.by_key.insert(key.into(), Window::default());
         }
-        let window = self.by_key.get_mut(key).unwrap_or(&mut self.overflow);
+        self.by_key.get_mut(key).unwrap_or(&mut self.overflow)
+    }
+
+    pub fn take(&mut self, key: &str, limit: u32, now: Instant) -> Allowance {
+        let window = self.window(key);
         let allowance = window.allowance(limit, now);
         if allowance == Allowance::Granted {
             window.count(now);
@@ -84,6 +96,67 @@ impl Windows {
     pub fn forget_idle(&mut self, now: Instant) {
         self.by_key.retain(|_, window| window.bursts.back().is_some_and(|burst| now < burst.last + WINDOW));
         self.by_key.shrink_to(self.by_key.len() * 2);
+    }
+}
+
+/// Calls that one process has counted, on their way to the next.
+#[derive(Serialize, Deserialize)]
+pub struct Counted {
+    meter: usize,
+    /// `None` for the shared window of a full table.
+    who: Option<Box<str>>,
+    calls: u32,
+    age: Duration,
+}
+
+/// One table for each meter.
+#[derive(Default)]
+pub struct Meters([Mutex<Windows>; Meter::COUNT]);
+
+impl Meters {
+    pub fn of(&self, meter: Meter) -> parking_lot::MutexGuard<'_, Windows> {
+        self.0[meter as usize].lock()
+    }
+
+    pub fn forget_idle(&self, now: Instant) {
+        self.0.iter().for_each(|windows| windows.lock().forget_idle(now));
+    }
+
+    /// What has been counted since the last export.
+    pub fn export(&self, now: Instant) -> Vec<Counted> {
+        let mut all = Vec::new();
+        for (meter, windows) in self.0.iter().enumerate() {
+            let Windows { has_unexported, by_key, overflow } = &mut *windows.lock();
+            if !std::mem::take(has_unexported) {
+                continue;
+            }
+            for (who, window) in by_key.iter_mut().map(|(who, window)| (Some(who), window)).chain([(None, overflow)]) {
+                for burst in window.bursts.iter_mut().filter(|burst| burst.calls > burst.exported) {
+                    let calls = burst.calls - std::mem::replace(&mut burst.exported, burst.calls);
+                    all.push(Counted {
+                        meter,
+                        who: who.cloned(),
+                        calls,
+                        age: now.saturating_duration_since(burst.last),
+                    });
+                }
+            }
+        }
+        all
+    }
+
+    pub fn import(&self, counts: Vec<Counted>, now: Instant) {
+        for Counted { meter, who, calls, age } in counts {
+            let (Some(windows), Some(last)) = (self.0.get(meter), now.checked_sub(age)) else { continue };
+            let windows = &mut *windows.lock();
+            let window = match &who {
+                Some(who) => windows.window(who),
+                None => &mut windows.overflow,
+            };
+            let place = window.bursts.partition_point(|burst| burst.last <= last);
+            window.bursts.insert(place, Burst { first: last, last, calls, exported: 0 });
+            window.calls += calls;
+        }
     }
 }
 
@@ -118,6 +191,20 @@ mod tests {
                 granted.push(now);
             }
         }
+    }
+
+    #[test]
+    fn a_successor_is_told_of_each_call_once_and_with_its_age() {
+        let (old, new, start) = (Meters::default(), Meters::default(), Instant::now());
+        for seconds in [0, 0, 30] {
+            let now = start + Duration::from_secs(seconds);
+            old.of(Meter::Calls).take("a", 9, now);
+            new.import(old.export(now), now);
+        }
+        let now = start + Duration::from_secs(40);
+        let answers = [1, 3, 4].map(|limit| new.of(Meter::Calls).peek("a", limit, now));
+        assert_eq!(answers, [Allowance::RetryAfter(50), Allowance::RetryAfter(20), Allowance::Granted]);
+        assert_eq!(new.of(Meter::Reads).peek("a", 1, now), Allowance::Granted);
     }
 
     #[test]

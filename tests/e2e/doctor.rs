@@ -18,7 +18,7 @@ fn chmod(setup: &Setup, name: &str, mode: u32) {
 }
 
 /// The guard's settings, with the ports that it got.
-fn of(guard: &Guard) -> Setup {
+pub fn of(guard: &Guard) -> Setup {
     guard
         .setup
         .clone()
@@ -329,4 +329,20 @@ fn a_revocation_that_has_not_been_reloaded_fails() {
     Report::on(&of(&guard)).fails(&["settings"]).says("settings", "reload");
     guard.reload();
     Report::on(&of(&guard)).fails(&[]);
+}
+
+#[test]
+fn a_file_that_the_services_user_cannot_read_is_named() {
+    let setup = Setup::new().toml("peers.alice.token_file = 'keys/alice'").file("keys/alice", token_of("alice"));
+    for (name, directory, file, is_warned) in
+        [("the file", 0o755, 0o600, true), ("its directory", 0o700, 0o644, true), ("neither", 0o755, 0o644, false)]
+    {
+        for (path, mode) in [(".", 0o755), ("guard.toml", 0o644), ("keys", directory), ("keys/alice", file)] {
+            chmod(&setup, path, mode);
+        }
+        let warning = format!("the user nobody cannot read {}", setup.path("keys/alice").display());
+        assert_eq!(setup.run(&["validate", "--user", "nobody"]).assert_exit(0).says(&warning), is_warned, "{name}");
+        assert_eq!(setup.run(&["doctor", "--user", "nobody"]).says(&warning), is_warned, "{name}");
+    }
+    setup.run(&["validate", "--user", "no-such-user"]).assert_exit(2).assert_says("there is no user");
 }

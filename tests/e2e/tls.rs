@@ -19,7 +19,7 @@ fn crypto() -> Arc<tokio_rustls::rustls::crypto::CryptoProvider> {
 }
 use crate::reload::{agent_with_endless_streams, assert_cut_off, assert_flowing};
 
-const SERVES_TLS: &str = "[tls]\ncertificate = 'guard.pem'\nkey = 'guard.key'\n";
+pub const SERVES_TLS: &str = "[tls]\ncertificate = 'guard.pem'\nkey = 'guard.key'\n";
 pub const TAKES_CERTIFICATES: &str = "[tls]\ncertificate = 'guard.pem'\nkey = 'guard.key'\nclient_ca = 'clients.pem'\n";
 
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);

@@ -9,7 +9,7 @@ pub mod status;
 #[cfg(test)]
 mod tests;
 mod trim;
-mod wire;
+pub mod wire;
 
 pub use decode::{DecodeError, to_json};
 pub use encode::{Unencodable, from_json};

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use super::{Failure, load, print};
 use crate::config::{Flags, LogLevel, Sources};
 use crate::observe::log;
-use crate::server::{self, Server, pages};
+use crate::server::{self, Inheritance, Listener, Server, Stamps, pages};
 
 #[derive(clap::Args)]
 pub struct DemoFlags {
@@ -48,12 +48,18 @@ pub fn demo(flags: DemoFlags) -> Result<(), Failure> {
     })?;
 
     server::runtime(&config).map_err(Failure::Runtime)?.block_on(async {
-        let (listener, agent_address) = server::bind(agent_address, "--upstream").map_err(Failure::Runtime)?;
-        tokio::spawn(pages::serve(listener, agent::DemoAgent::new(agent_address)));
+        let listener = Listener::bind(agent_address, "--upstream").map_err(Failure::Runtime)?;
+        let agent_address = listener.bound;
+        tokio::spawn(pages::serve(
+            listener.for_accepting().map_err(Failure::Runtime)?,
+            agent::DemoAgent::new(agent_address),
+        ));
         sources.flags.upstream = Some(format!("http://{agent_address}"));
         let policy = load(&sources)?;
         let (mut settings, audit_log) = (policy.config.settings.clone(), policy.config.state_dir.join("audit.jsonl"));
-        let server = Server::start(policy, sources, Vec::new()).map_err(Failure::Runtime)?;
+        let started = Server::start(policy, sources, Stamps::default(), Inheritance::default()).await;
+        let mut server = started.map_err(Failure::Runtime)?;
+        server.can_hand_over = false;
 
         let tour =
             tour::tour(server.addresses[0], agent_address, server.metrics_address).await.map_err(Failure::Runtime)?;

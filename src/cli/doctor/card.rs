@@ -10,12 +10,12 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::server::ParsedCertificate;
 use url::Url;
 
-use super::ask::{Answer, ask, get};
 use super::endpoints;
 use super::front::Front;
 use super::metrics::MetricsPage;
-use super::report::{Check, quoted};
+use super::report::Check;
 use crate::a2a::{card, reply};
+use crate::cli::ask::{Answer, ask, get, quoted};
 use crate::config::Config;
 use crate::http::Connector;
 
@@ -92,7 +92,8 @@ pub async fn check(front: &Front<'_>, config: &Config) -> [Check; 3] {
 
 /// The card's URLs are only compared. The agent wrote them, so they are never contacted.
 async fn urls(card: &Card, front: &Front<'_>, config: &Config) -> Check {
-    let public_url = config.settings.public_url.as_ref();
+    let public_url =
+        config.settings.public_url.as_ref().filter(|_| !config.settings.takes_local_callers(front.listener));
     let base = public_url.map_or_else(|| front.url(), ToString::to_string);
     if card.urls.iter().all(String::is_empty) && config.settings.agent.grpc_upstream.is_none() {
         return Check::fail(
@@ -142,7 +143,7 @@ async fn fetch(url: &Url, path: &str, config: &Config) -> Result<Answer, String>
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let found = timeout(LOOKUP_TIME, lookup_host((host, url.port_or_known_default().unwrap_or_default()))).await;
         for address in found.into_iter().flatten().flatten() {
-            let answer = ask(&Connector::to_own_listener(address, config)?, get(url.authority(), path)).await;
+            let answer = ask(&Connector::to_own_listener(address, true, config)?, get(url.authority(), path)).await;
             if answer.fault().is_none() && is_named(host, config) {
                 return Ok(answer);
             }

@@ -2,12 +2,12 @@
 
 use http::Method;
 
-use super::ask::{Answer, ask_agent};
 use super::front::Front;
-use super::report::{Check, quoted};
+use super::report::Check;
 use crate::a2a::grpc::status;
 use crate::a2a::reply;
 use crate::check::endpoint;
+use crate::cli::ask::{Answer, ask_agent, quoted};
 use crate::config::{Config, Settings};
 use crate::http::Connector;
 use crate::server::bypass::{Bypass, ask_grpc, calls_in, listeners_on, local_port};

@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 
 use http::{Method, header, request};
 
-use super::ask::{Answer, ask, call, get, post, reachable};
 use super::card::{card_paths, find_card};
 use super::report::Check;
+use crate::cli::ask::{Answer, ask, call, get, post, reachable};
 use crate::config::{Config, is_loopback};
 use crate::http::Connector;
 use crate::observe::AgentFault;
@@ -17,6 +17,7 @@ const FOREIGN_HOST: &str = "a2a-guard-doctor.invalid";
 
 pub struct Front<'c> {
     config: &'c Config,
+    pub listener: SocketAddr,
     guard: Connector,
     host: String,
     /// Where the card was found, or else the first place tried.
@@ -26,24 +27,24 @@ pub struct Front<'c> {
 }
 
 impl<'c> Front<'c> {
-    /// Tries every listener, and gives the first that answers. They all share one policy.
-    pub async fn find(config: &'c Config) -> (Check, Option<Self>) {
+    /// Tries every listener, and gives those that answer. The ones for local callers come last.
+    pub async fn find(config: &'c Config) -> (Check, Vec<Self>) {
         let (mut fronts, mut failure) = (Vec::new(), None);
         for address in config.settings.listen.iter() {
-            match Self::at(reachable(address), config).await {
+            match Self::at(address, config).await {
                 Ok(front) => fronts.push(front),
                 Err(check) => failure = failure.or(Some(check)),
             }
         }
         let addresses: Vec<String> = config.settings.listen.iter().map(|address| address.to_string()).collect();
-        (
-            failure.unwrap_or_else(|| Check::ok(format!("answers on {}", addresses.join(", ")))),
-            fronts.into_iter().next(),
-        )
+        fronts.sort_by_key(|front| config.settings.takes_local_callers(front.listener));
+        (failure.unwrap_or_else(|| Check::ok(format!("answers on {}", addresses.join(", ")))), fronts)
     }
 
-    async fn at(address: SocketAddr, config: &'c Config) -> Result<Self, Check> {
-        let guard = Connector::to_own_listener(address, config).map_err(|error| Check::fail(error, "correct [tls]"))?;
+    async fn at(listener: SocketAddr, config: &'c Config) -> Result<Self, Check> {
+        let address = reachable(listener);
+        let guard = Connector::to_own_listener(address, config.settings.speaks_tls(listener), config);
+        let guard = guard.map_err(|error| Check::fail(error, "correct [tls]"))?;
         // The Host door knows a listener's own address only if that is loopback.
         let host =
             if is_loopback(address.ip()) { address.to_string() } else { format!("localhost:{}", address.port()) };
@@ -56,7 +57,7 @@ impl<'c> Front<'c> {
         // A request that the guard refuses by itself tells a silent agent from a silent guard.
         let is_silent = card.fault() == Some(AgentFault::Timeout);
         if card.is_from_a_guard() || (is_silent && ask(&guard, post(FOREIGN_HOST)).await.is_from_a_guard()) {
-            return Ok(Self { config, guard, host, card_path, card });
+            return Ok(Self { config, listener, guard, host, card_path, card });
         }
         Err(match card.status() {
             Some(_) => Check::fail(
@@ -79,7 +80,7 @@ impl<'c> Front<'c> {
     }
 
     pub fn url(&self) -> String {
-        format!("{}://{}", if self.config.settings.tls.is_some() { "https" } else { "http" }, self.host)
+        format!("{}://{}", if self.config.settings.speaks_tls(self.listener) { "https" } else { "http" }, self.host)
     }
 
     pub fn agent(&self) -> Check {
@@ -103,14 +104,14 @@ impl<'c> Front<'c> {
     }
 
     pub async fn host_door(&self) -> Check {
-        if !self.config.doors_apply() {
+        if !self.config.doors_apply(self.listener) {
             return Check::skip("the doors are off in token mode");
         }
         self.refuses("a foreign Host", post(FOREIGN_HOST), Reason::HostNotAllowed).await
     }
 
     pub async fn browser_door(&self) -> Check {
-        if !self.config.doors_apply() {
+        if !self.config.doors_apply(self.listener) {
             return Check::skip("the doors are off in token mode");
         }
         let request = post(&self.host).header(header::ORIGIN, format!("https://{FOREIGN_HOST}"));
@@ -120,6 +121,9 @@ impl<'c> Front<'c> {
     pub async fn token(&self) -> Check {
         if !self.config.credentials.token_mode {
             return Check::skip("no tokens are configured");
+        }
+        if !self.config.needs_credentials(self.listener) {
+            return Check::skip("every listener is in auth.local_callers");
         }
         self.refuses("a call without a token", post(&self.host), Reason::TokenMissing).await
     }

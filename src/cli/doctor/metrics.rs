@@ -4,8 +4,8 @@ use std::time::UNIX_EPOCH;
 
 use http::header;
 
-use super::ask::{Answer, ask, get, reachable};
-use super::report::{Check, quoted};
+use super::report::Check;
+use crate::cli::ask::{Answer, ask, get, quoted, reachable};
 use crate::config::{Config, TokenDigest};
 use crate::http::Connector;
 use crate::observe::AgentFault;
@@ -68,6 +68,13 @@ impl MetricsPage {
         } else {
             Check::ok(format!("the guard runs in {} mode", config.mode()))
         }
+    }
+
+    pub fn unlisted_proxy(&self) -> Option<Check> {
+        let warning = "a request with X-Forwarded-For or Forwarded was let in as local, so whoever reaches that proxy or \
+                       tunnel reaches the agent. Issue tokens with `a2a-guard peer add`, and list it in trusted_proxies";
+        let was_seen = self.sum("a2a_guard_unlisted_proxy_seen") == Some(1.0);
+        (was_seen && self.sum(TOKEN_MODE) == Some(0.0)).then(|| Check::warn(warning))
     }
 
     fn predates(&self, config: &Config) -> Option<bool> {

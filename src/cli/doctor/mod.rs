@@ -1,6 +1,5 @@
 //! `a2a-guard doctor`
 
-mod ask;
 mod bypass;
 mod card;
 mod endpoints;
@@ -15,7 +14,8 @@ use front::Front;
 use metrics::MetricsPage;
 use report::{Check, Report};
 
-use super::{Failure, load, print};
+use super::user::ServiceUser;
+use super::{Failure, block_on, load, print};
 use crate::check::Policy;
 use crate::config::{Flags, Sources};
 
@@ -25,18 +25,21 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    user: ServiceUser,
+    #[command(flatten)]
     flags: Flags,
 }
 
-pub fn doctor(Arguments { json, mut flags }: Arguments) -> Result<(), Failure> {
+pub fn doctor(Arguments { json, user, mut flags }: Arguments) -> Result<(), Failure> {
     // No check reads the state, and a system unit has no HOME to find the directory by.
     flags.state_dir.get_or_insert_default();
-    let policy = load(&Sources::with_environment(flags))?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|error| Failure::Runtime(format!("cannot start: {error}")))?;
-    let report = runtime.block_on(examine(&policy));
-    // A name lookup that hangs must not hold up the exit.
-    runtime.shutdown_background();
+    let sources = Sources::with_environment(flags);
+    let policy = load(&sources)?;
+    let unreadable = user.unreadable_files(&sources)?;
+    let mut report = block_on(examine(&policy))?;
+    if !unreadable.is_empty() {
+        report.0.push(("service_user", Check::warn(unreadable.join(". "))));
+    }
     print(&if json { report.to_json() } else { report.to_lines() })?;
     match report.failures() {
         0 => Ok(()),
@@ -47,19 +50,23 @@ pub fn doctor(Arguments { json, mut flags }: Arguments) -> Result<(), Failure> {
 /// Causes come before their effects, so the first failure is the one to mend.
 async fn examine(policy: &Policy) -> Report {
     let config = &policy.config;
-    let (guard, front) = Front::find(config).await;
+    let (guard, fronts) = Front::find(config).await;
     let (metrics, page) = MetricsPage::check(config).await;
     let no_guard = || Check::skip("the guard does not answer");
-    let [agent, host_door, browser_door, token] = match &front {
-        Some(front) => [front.agent(), front.host_door().await, front.browser_door().await, front.token().await],
+    let front = fronts.first();
+    let [agent, host_door, browser_door, token] = match front.zip(fronts.last()) {
+        Some((front, doors)) => {
+            [front.agent(), doors.host_door().await, doors.browser_door().await, front.token().await]
+        }
         None => std::array::from_fn(|_| no_guard()),
     };
     let no_agent = || if front.is_some() { Check::skip("the agent does not answer") } else { no_guard() };
-    let ([card, card_urls, endpoints], ready) = match front.as_ref().filter(|_| agent.passed()) {
+    let ([card, card_urls, endpoints], ready) = match front.filter(|_| agent.passed()) {
         Some(front) => (card::check(front, config).await, metrics::ready(config, page.is_some()).await),
         None => (std::array::from_fn(|_| no_agent()), no_agent()),
     };
     let bypass = bypass::check(config, agent.passed()).await;
+    let unlisted_proxy = page.as_ref().and_then(MetricsPage::unlisted_proxy);
     let mut checks = vec![
         ("guard", guard),
         ("certificate", settings::certificate(policy)),
@@ -83,5 +90,6 @@ async fn examine(policy: &Policy) -> Report {
         ("secret_files", secret_files::check(config)),
     ];
     checks.extend(store::check(config).await.map(|check| ("store", check)));
+    checks.extend(unlisted_proxy.map(|check| ("proxy", check)));
     Report(checks)
 }

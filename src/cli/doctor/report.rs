@@ -4,7 +4,6 @@ use serde::Serialize;
 use serde_json::json;
 
 const FORMAT_VERSION: u32 = 1;
-const LONGEST_QUOTE: usize = 80;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Status {
@@ -23,6 +22,11 @@ pub struct Check {
 impl Check {
     pub fn ok(detail: impl AsRef<str>) -> Self {
         Self { status: Status::Ok, detail: harmless(detail.as_ref()), fix: None }
+    }
+
+    /// It passes, since the format has no other status for what works and is unwise.
+    pub fn warn(detail: impl AsRef<str>) -> Self {
+        Self::ok(format!("warning: {}", detail.as_ref()))
     }
 
     pub fn skip(why: &str) -> Self {
@@ -45,12 +49,6 @@ impl Check {
 /// Escapes whatever could begin a line, drive a terminal or reorder text.
 fn harmless(text: &str) -> String {
     text.chars().map(|c| if c.is_ascii_graphic() { c.to_string() } else { c.escape_debug().to_string() }).collect()
-}
-
-/// For text that another party wrote.
-pub fn quoted(text: &str) -> String {
-    let start: String = text.chars().take(LONGEST_QUOTE).collect();
-    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
 }
 
 pub struct Report(pub Vec<(&'static str, Check)>);

@@ -1,6 +1,7 @@
 //! Whether a shared store keeps the owners.
 
-use super::report::{Check, quoted};
+use super::report::Check;
+use crate::cli::ask::quoted;
 use crate::config::Config;
 use crate::store::{Retention, Unavailable};
 

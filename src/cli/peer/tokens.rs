@@ -1,7 +1,6 @@
 //! Issuing, replacing and ending a peer's tokens.
 
 use std::io::IsTerminal;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 
 use aws_lc_rs::rand::{SecureRandom, SystemRandom};
@@ -12,6 +11,7 @@ use toml_edit::{Array, InlineTable, Value};
 
 use super::entry::Entry;
 use super::{Add, End, Rotate, Target, settings_file};
+use crate::cli::ask::reachable;
 use crate::cli::audit::{load_without_listening, note, times};
 use crate::cli::{Failure, print};
 use crate::config::{Config, Flags, Holder, Secret, Sources, TokenDigest};
@@ -46,8 +46,13 @@ pub fn add(add: &Add) -> Result<(), Failure> {
         }
         Ok((expires, before.token_mode))
     })?;
-    let mode =
-        if had_token_mode { "" } else { "\nWith a peer in its settings, the guard asks every caller for a token." };
+    let mode = match had_token_mode {
+        true => "",
+        false => {
+            "\nWith a peer in its settings, the guard asks every caller for a token. To spare the programs on this \
+             machine, list their listener in auth.local_callers."
+        }
+    };
     hand_over(&add.target, &token, expires, &format!("Added {name} as a trusted peer.{mode}"))
 }
 
@@ -179,13 +184,9 @@ fn hand_over(target: &Target, token: &Secret, expires: Option<Timestamp>, summar
 
 fn curl_line(config: &Config, token: &str) -> String {
     let own_url = || {
-        let mut address = config.settings.listen.iter().next()?;
-        match address.ip() {
-            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-            _ => {}
-        }
-        Some(format!("{}://{address}", if config.settings.tls.is_some() { "https" } else { "http" }))
+        let settings = &config.settings;
+        let listener = settings.listen.iter().min_by_key(|&listener| settings.takes_local_callers(listener))?;
+        Some(format!("{}://{}", if settings.speaks_tls(listener) { "https" } else { "http" }, reachable(listener)))
     };
     let url = config.settings.public_url.as_ref().map(ToString::to_string).or_else(own_url).unwrap_or_default();
     let header =

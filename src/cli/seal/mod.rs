@@ -3,13 +3,13 @@
 mod nft;
 mod rules;
 
-use std::process::Command;
-
 use rules::{Seal, TableName};
 
+use super::user::{PACKAGED_USER, User};
 use super::{Failure, print};
 use crate::config::{Config, Flags, Settings, Sources};
 use crate::server::bypass::local_port;
+use crate::server::platform::HAS_SEAL;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -20,13 +20,18 @@ pub struct Arguments {
     #[arg(long)]
     remove: bool,
     /// The user that the guard runs as, by name or number
-    #[arg(long, value_name = "NAME", default_value = "a2a-guard")]
+    #[arg(long, value_name = "NAME", default_value = PACKAGED_USER)]
     user: String,
     #[command(flatten)]
     flags: Flags,
 }
 
 pub fn seal(mut arguments: Arguments) -> Result<(), Failure> {
+    if !HAS_SEAL {
+        let message = "seal needs Linux, since it is made of nftables rules. `a2a-guard doctor` names the ways to close \
+                       the agent's port on this system";
+        return Err(Failure::Usage(message.into()));
+    }
     // The seal keeps no state, and a system unit has no HOME to find the directory by.
     arguments.flags.state_dir.get_or_insert_default();
     let knows_the_agent = arguments.flags.config.is_some() || arguments.flags.upstream.is_some();
@@ -94,7 +99,7 @@ fn replace(settings: &Settings, seal: Option<&Seal>) -> Result<String, Failure> 
 }
 
 fn guard_uid(user: &str) -> Result<u32, String> {
-    match user.parse().or_else(|_| look_up(user))? {
+    match User::look_up(user)?.uid {
         0 => {
             Err("the guard's user is root, so everything that runs as root would get past the seal. Run the guard as \
                   a user of its own, and name it with --user"
@@ -102,12 +107,4 @@ fn guard_uid(user: &str) -> Result<u32, String> {
         }
         uid => Ok(uid),
     }
-}
-
-/// `id` knows every source of users, not only /etc/passwd.
-fn look_up(user: &str) -> Result<u32, String> {
-    let output = Command::new("id").args(["-u", "--", user]).output();
-    let output = output.map_err(|error| format!("cannot run id: {error}. Give --user as a number"))?;
-    let uid = String::from_utf8_lossy(&output.stdout).trim().parse();
-    uid.map_err(|_| format!("there is no user {user:?}. Create it, or name the guard's user with --user"))
 }

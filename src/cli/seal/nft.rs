@@ -3,6 +3,8 @@
 use std::io::{self, Seek, Write};
 use std::process::{Command, Stdio};
 
+use crate::server::platform;
+
 pub fn inet_tables() -> Result<Vec<String>, String> {
     let listing = nft(&["list", "tables", "inet"], Stdio::null())?;
     Ok(listing.lines().filter_map(|line| line.strip_prefix("table inet ")).map(str::to_owned).collect())
@@ -12,8 +14,7 @@ pub fn inet_tables() -> Result<Vec<String>, String> {
 pub fn load(script: &str) -> Result<(), String> {
     // A pipe could end early, if this process were killed, and leave nft only the script's deletions.
     let write = || -> io::Result<_> {
-        let flags = rustix::fs::MemfdFlags::CLOEXEC;
-        let mut file = std::fs::File::from(rustix::fs::memfd_create("seal", flags)?);
+        let mut file = platform::scratch_file()?;
         file.write_all(script.as_bytes())?;
         file.rewind().map(|()| file)
     };

@@ -64,8 +64,10 @@ impl Seal {
                  port with a firewall on its own machine"
             ),
         })?;
-        let listeners = settings.listen.iter().map(|address| (address.ip().to_canonical(), address.port()).into());
-        let listeners: Vec<SocketAddr> = listeners.collect();
+        let mut listeners: Vec<SocketAddr> = settings.listen.iter().collect();
+        // The agent's former clients have no token, and speak no TLS.
+        listeners.sort_by_key(|&address| (!settings.takes_local_callers(address), settings.speaks_tls(address)));
+        listeners.iter_mut().for_each(|address| address.set_ip(address.ip().to_canonical()));
         if ports.contains(&0) || listeners.iter().any(|address| address.port() == 0) {
             return Err("port 0 cannot be written into a rule. Give the guard and the agent fixed ports".into());
         }

@@ -60,11 +60,7 @@ impl AuditFiles {
             copy: None,
         };
         let full = full_files(&files.directory)?;
-        if let Some(&seq) = full.last() {
-            // If a power cut has emptied the file, its name still tells how far the chain had come.
-            files.head.seq = seq;
-            files.head = last_link(&File::open(full_path(&files.directory, seq))?)?.unwrap_or(files.head);
-        }
+        files.follow_full_files()?;
         let was_torn = match files.reopen() {
             // The guard starts on a full disk, as it goes on with one.
             Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => false,
@@ -89,6 +85,15 @@ impl AuditFiles {
         self.head
     }
 
+    fn follow_full_files(&mut self) -> io::Result<()> {
+        if let Some(seq) = full_files(&self.directory)?.pop().filter(|&seq| seq > self.head.seq) {
+            // If a power cut has emptied the file, its name still tells how far the chain had come.
+            self.head.seq = seq;
+            self.head = last_link(&File::open(full_path(&self.directory, seq))?)?.unwrap_or(self.head);
+        }
+        Ok(())
+    }
+
     fn reopen(&mut self) -> io::Result<bool> {
         self.current = None;
         let path = current_path(&self.directory);
@@ -111,18 +116,25 @@ impl AuditFiles {
         Ok(tail.is_torn)
     }
 
-    /// After an error, the head tells how many of the records were written.
-    pub fn append(&mut self, mut records: &[Record]) -> io::Result<()> {
+    /// Leaves in `records` those that were not written.
+    pub fn append(&mut self, records: &mut &[Record]) -> io::Result<()> {
         let named = fs::metadata(current_path(&self.directory));
-        // If the file was moved or deleted, records would go where nobody looks.
-        self.current.take_if(|current| !named.is_ok_and(|named| current.is(&named)));
+        // If the file was moved or deleted, records would go where nobody looks. Another process may have added some.
+        if self.current.take_if(|current| !named.is_ok_and(|named| current.is(&named))).is_some() {
+            self.follow_full_files()?;
+        }
         while !records.is_empty() {
+            if self.current.is_none() {
+                self.reopen()?;
+            }
+            let before = self.head.seq;
             match self.append_what_fits(records) {
                 Ok(0) => self.rotate()?,
-                Ok(count) => records = &records[count..],
+                Ok(count) => *records = &records[count..],
                 Err(error) => {
                     // Whole lines stay, since a reader may have seen them.
                     let _ = self.reopen();
+                    *records = records.get((self.head.seq - before) as usize..).unwrap_or_default();
                     return Err(error);
                 }
             }
@@ -131,9 +143,6 @@ impl AuditFiles {
     }
 
     fn append_what_fits(&mut self, records: &[Record]) -> io::Result<usize> {
-        if self.current.is_none() {
-            self.reopen()?;
-        }
         let surplus = if self.may_have_surplus { self.surplus()? } else { Vec::new() };
         let current = self.current.as_mut().ok_or(ErrorKind::NotFound)?;
         let (mut head, mut count, mut pruned_through) = (self.head, 0, surplus.last().copied());

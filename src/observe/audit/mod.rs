@@ -4,6 +4,8 @@ mod chain;
 mod details;
 mod file;
 mod layout;
+mod lock;
+mod long_calls;
 mod queue;
 mod record;
 mod snapshot;
@@ -21,6 +23,8 @@ use std::time::{Duration, Instant};
 pub use chain::Link;
 pub use details::{Details, clipped};
 use file::{AuditFiles, Bounds};
+use lock::Turn;
+use long_calls::Change;
 use parking_lot::Mutex;
 use prometheus::IntCounter;
 use queue::Queue;
@@ -55,12 +59,18 @@ impl AuditLog {
         let (path, settings) = (layout::current_path(&config.state_dir), &config.settings.audit);
         let failed = |error| format!("cannot open the audit log {}: {error}", path.display());
         let bounds = Bounds { file_bytes: settings.file_bytes.get().into(), files: settings.files.get().into() };
+        // The guard starts on a full disk, where no other process writes either.
+        let _turn = Turn::take(&config.state_dir);
         let (mut files, was_torn) = AuditFiles::open(&config.state_dir, bounds).map_err(failed)?;
         lost.inc_by(was_torn.into());
         files.copy = settings.stdout.then(standard_output).transpose().map_err(failed)?;
+        for (list, records) in long_calls::left_behind(&config.state_dir).map_err(failed)? {
+            // What cannot be written now waits for the next start.
+            let _ = files.append(&mut &records[..]).and_then(|()| std::fs::remove_file(list));
+        }
 
         let queue = Arc::new(Mutex::new(Queue::new(files.strangers_room(), Instant::now())));
-        let writer = Writer::new(files, lost.clone());
+        let writer = Writer::new(files, &config.state_dir, lost.clone());
         let head_interval = Duration::from_secs(settings.head_log_seconds.get().into());
         let ((stop, stopped), (end, ended)) = (channel(), oneshot::channel());
         let shared = queue.clone();
@@ -79,6 +89,15 @@ impl AuditLog {
             self.lost.inc();
             id
         })
+    }
+
+    /// Until `close_long_call`, the next start records this call if the guard is killed. Says whether it was taken.
+    pub(super) fn open_long_call(&self, record: Record) -> bool {
+        self.queue.lock().push_change(Change::Opened(record.into()))
+    }
+
+    pub(super) fn close_long_call(&self, id: RequestId) {
+        self.queue.lock().push_change(Change::Closed(id));
     }
 
     /// Writes out what is still queued.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Record;
+use super::long_calls::Change;
 use crate::observe::RequestId;
 use crate::observe::bucket::{Bucket, Rate};
 use crate::refusal::RuleId;
@@ -56,6 +57,7 @@ impl Likeness {
 
 pub struct Queue {
     records: Vec<Record>,
+    pub changes: Vec<Change>,
     buckets: HashMap<Topic, Bucket>,
     folds: HashMap<(Topic, Likeness), Record>,
     folds_due: Instant,
@@ -69,6 +71,7 @@ impl Queue {
     pub fn new(strangers_room: u64, now: Instant) -> Self {
         Self {
             records: Vec::new(),
+            changes: Vec::new(),
             buckets: HashMap::new(),
             folds: HashMap::new(),
             folds_due: now + FOLD_TIME,
@@ -108,6 +111,13 @@ impl Queue {
                 place.insert(record).request_id
             }
         })
+    }
+
+    /// A call that was taken can always be closed, and the limit on connections bounds those.
+    pub fn push_change(&mut self, change: Change) -> bool {
+        let has_room = matches!(change, Change::Closed(_)) || self.changes.len() < MAX_QUEUED;
+        self.changes.extend(has_room.then_some(change));
+        has_room
     }
 
     fn push_single(&mut self, record: Record) -> Option<RequestId> {

@@ -102,6 +102,7 @@ impl Record {
 /// A record as it is read back. Its text is whatever the file holds.
 #[derive(Deserialize)]
 pub struct StoredRecord {
+    #[serde(default)]
     pub seq: u64,
     pub time: Timestamp,
     pub request_id: String,
@@ -126,6 +127,6 @@ pub struct StoredRecord {
 
 impl StoredRecord {
     pub fn read(line: &[u8]) -> Option<Self> {
-        serde_json::from_slice(line).ok()
+        serde_json::from_slice(line).ok().filter(|record: &Self| record.seq > 0)
     }
 }

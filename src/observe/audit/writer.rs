@@ -1,5 +1,6 @@
 //! The thread that takes records from the queue to the disk, and the head to the operator's log.
 
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,8 @@ use prometheus::IntCounter;
 use super::Record;
 use super::chain::Link;
 use super::file::AuditFiles;
+use super::lock::Turn;
+use super::long_calls::{Change, LongCalls};
 use super::queue::Queue;
 use crate::observe::log::RequestLog;
 
@@ -16,6 +19,8 @@ const WRITE_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Writer {
     files: AuditFiles,
+    directory: PathBuf,
+    long_calls: LongCalls,
     lost: IntCounter,
     log: RequestLog,
     /// How many of the lost records the log itself tells of.
@@ -24,8 +29,9 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(files: AuditFiles, lost: IntCounter) -> Self {
-        Self { files, lost, log: RequestLog::default(), lost_on_record: 0, is_failing: false }
+    pub fn new(files: AuditFiles, directory: &Path, lost: IntCounter) -> Self {
+        let (long_calls, directory) = (LongCalls::new(directory), directory.to_owned());
+        Self { files, directory, long_calls, lost, log: RequestLog::default(), lost_on_record: 0, is_failing: false }
     }
 
     pub fn run(mut self, queue: &Mutex<Queue>, head_interval: Duration, stopped: &Receiver<()>) {
@@ -36,8 +42,11 @@ impl Writer {
             let is_last = stopped.recv_timeout(WRITE_INTERVAL) != Err(RecvTimeoutError::Timeout);
             // Room for as many as last time, so that no request has to grow the queue.
             let spare = Vec::with_capacity(records.len().next_multiple_of(64));
+            // Taken first, so that a call leaves the list only once its record is written.
+            let changes = std::mem::take(&mut queue.lock().changes);
             records = queue.lock().take(spare, Instant::now(), is_last);
             self.write(&mut records);
+            self.list_long_calls(changes);
             if is_last {
                 break;
             }
@@ -60,6 +69,16 @@ impl Writer {
         }
     }
 
+    fn list_long_calls(&mut self, changes: Vec<Change>) {
+        // The turn keeps a starting process from taking a new list for a dead one's.
+        if !changes.is_empty() {
+            let _turn = Turn::take(&self.directory);
+            if let Err(error) = self.long_calls.note(changes) {
+                self.log.say("long calls", move |_| tracing::error!(%error, "cannot list the open calls on the disk"));
+            }
+        }
+    }
+
     fn write(&mut self, records: &mut Vec<Record>) {
         let untold = self.lost.get() - self.lost_on_record;
         if untold > 0 {
@@ -68,9 +87,9 @@ impl Writer {
         if records.is_empty() {
             return;
         }
-        let before = self.files.head().seq;
-        let result = self.files.append(records);
-        let written = if result.is_ok() { records.len() } else { (self.files.head().seq - before) as usize };
+        let mut unwritten = &records[..];
+        let result = Turn::take(&self.directory).and_then(|_turn| self.files.append(&mut unwritten));
+        let written = records.len() - unwritten.len();
         if written > 0 {
             self.lost_on_record += untold;
         }

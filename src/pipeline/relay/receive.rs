@@ -23,7 +23,7 @@ pub fn is_for_the_relay(head: &Head) -> bool {
 /// Answers once the notification is inspected. No agent waits for the webhook.
 pub async fn notification(head: Head, exchange: &mut Exchange<'_>) -> Result<Served, Stop> {
     exchange.findings().envelope.dialect = Dialect::REST;
-    exchange.outcome.note_request(&head.method, &format!("/{MARK}*"));
+    exchange.outcome.note_request(&head, &format!("/{MARK}*"));
     check_head(&head, exchange)?;
     let registration = find(&head, exchange).await?;
     exchange.memory.assign(registration.caller.account());

@@ -5,6 +5,7 @@ use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use super::receive::BufferedReply;
 use crate::a2a::route::Route;
 use crate::a2a::{self, Binding, Operation, Version};
+use crate::check::address;
 use crate::check::endpoint;
 use crate::config::Settings;
 use crate::observe::{AgentFault, Interruption};
@@ -66,9 +67,11 @@ pub fn rewrite(reply: &mut BufferedReply, was_redacted: bool, call: &Call, excha
     let signer = exchange.policy.card_signer.as_ref().filter(|signer| signer.signs() && call.operation.returns_card());
     let scopes = ScopeShape::for_request(&call.head.headers);
     reply.headers.append(header::VARY, HeaderValue::from_static("User-Agent"));
-    if let Some(card) =
-        card::rewrite(&reply.body, CardOptions { was_redacted, is_old_rest, scopes }, call.links(config), config)
-    {
+    let is_for_local_caller = address::is_local(&call.head.headers, exchange.remote, &config.settings);
+    // A local caller's card names an address of that caller's choosing.
+    let signer = signer.filter(|_| !is_for_local_caller);
+    let options = CardOptions { was_redacted, is_old_rest, is_for_local_caller, scopes };
+    if let Some(card) = card::rewrite(&reply.body, options, call.links(config), config) {
         replace_card(reply, card.text);
         if card.lost_signatures && signer.is_none() {
             let fix = "set card.signing_key, or have the agent sign a card that needs no change";

@@ -54,7 +54,7 @@ pub fn doors(mut head: Head, exchange: &mut Exchange<'_>) -> Result<Entry, Refus
     let (policy, remote, via) = (exchange.policy, exchange.remote, exchange.guard.agent.via());
     let settings = &policy.config.settings;
     let address = client_address(&head.headers, exchange);
-    exchange.outcome.note_request(&head.method, path_of(&head.target));
+    exchange.outcome.note_request(&head, path_of(&head.target));
     let grpc_type = MediaType::of_grpc(&head);
     let grpc_route = grpc_type.is_some().then(|| grpc::begin(&head.target, exchange));
     let findings = &mut exchange.outcome.findings;
@@ -68,12 +68,13 @@ pub fn doors(mut head: Head, exchange: &mut Exchange<'_>) -> Result<Entry, Refus
     findings.envelope.dialect = route.dialect();
     findings.envelope.operation = route.operation();
     exchange.outcome.details.task = route.task().map(clipped);
-    if policy.tls.is_some() && !remote.is_tls {
+    if settings.speaks_tls(remote.listener) && !remote.is_tls {
         return Err(Refusal::malformed("This port speaks TLS. Use https://.").fixed_by("the caller must use https://"));
     }
     framing::check_loop(&head.headers, via)?;
 
-    if policy.config.doors_apply() {
+    let doors_apply = policy.config.doors_apply(remote.listener);
+    if doors_apply {
         findings.judge(host::check(&head.headers, settings), policy)?;
     } else {
         framing::check_host_syntax(&head)?;
@@ -83,7 +84,7 @@ pub fn doors(mut head: Head, exchange: &mut Exchange<'_>) -> Result<Entry, Refus
         return Ok(Entry::Preflight(head.headers));
     }
     let media_type = grpc_type.unwrap_or_else(|| MediaType::of(&head.headers));
-    if policy.config.doors_apply() {
+    if doors_apply {
         for verdict in browser::verdicts(&head, route.operation(), &media_type, findings.origin.is_some()) {
             findings.judge(verdict, policy)?;
         }
@@ -124,8 +125,24 @@ pub async fn identify(Entered(mut request): Entered, exchange: &mut Exchange<'_>
         Err(_) if request.is_public => findings.caller = None,
         Err(refusal) => return Err(refusal),
     }
-    check_body_headers(&request, policy)?;
+    check_body_headers(&request, policy.config.doors_apply(exchange.remote.listener))?;
+    if !policy.config.credentials.token_mode {
+        notice_unlisted_proxy(&request.head.headers, exchange);
+    }
     Ok(Identified(request))
+}
+
+fn notice_unlisted_proxy(headers: &HeaderMap, exchange: &Exchange<'_>) {
+    if address::is_from_unlisted_proxy(headers, exchange.remote, &exchange.policy.config.settings) {
+        let observer = &exchange.guard.observer;
+        observer.metrics.unlisted_proxy_seen.set(1);
+        observer.log.say("unlisted proxy", |skipped| {
+            let fix = "issue tokens with `a2a-guard peer add`, and list the proxy in trusted_proxies";
+            let cause =
+                "it has X-Forwarded-For or Forwarded, so whoever reaches that proxy or tunnel reaches the agent";
+            tracing::warn!(cause, fix, skipped, "a forwarded request is let in as local, with no token");
+        });
+    }
 }
 
 async fn read_credential(request: &Request, exchange: &Exchange<'_>) -> Credential {
@@ -144,11 +161,11 @@ async fn read_credential(request: &Request, exchange: &Exchange<'_>) -> Credenti
     credential
 }
 
-fn check_body_headers(Request { head, route, media_type, .. }: &Request, policy: &Policy) -> Result<(), Refusal> {
+fn check_body_headers(Request { head, route, media_type, .. }: &Request, doors_apply: bool) -> Result<(), Refusal> {
     if framing::declared_length(&head.headers) != Some(0) && matches!(head.method, Method::GET | Method::HEAD) {
         return Err(Refusal::malformed("A GET or HEAD request takes no body."));
     }
-    let door_has_judged = policy.config.doors_apply() && head.method == Method::POST;
+    let door_has_judged = doors_apply && head.method == Method::POST;
     if !door_has_judged {
         media_type.check_for(head, route.operation())?;
     }

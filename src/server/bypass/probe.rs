@@ -13,6 +13,8 @@ use tokio::net::{TcpSocket, lookup_host};
 use tokio::time::timeout;
 use url::Url;
 
+use crate::server::platform::HAS_SEAL;
+
 pub const PROBE_SOURCE: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 99);
 /// IPv6 has only one loopback address, so there the mark is the hop limit.
 pub const PROBE_HOP_LIMIT: u32 = 1;
@@ -38,7 +40,7 @@ pub async fn connects(url: &Url) -> io::Result<bool> {
 fn marked_socket(to: SocketAddr) -> io::Result<TcpSocket> {
     let socket = if to.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
     match to {
-        _ if !to.ip().is_loopback() => {}
+        _ if !HAS_SEAL || !to.ip().is_loopback() => {}
         SocketAddr::V4(_) => socket.bind((PROBE_SOURCE, 0).into())?,
         SocketAddr::V6(_) => SockRef::from(&socket).set_unicast_hops_v6(PROBE_HOP_LIMIT)?,
     }

@@ -7,6 +7,7 @@ use url::Url;
 
 use super::{challenge, listeners, local_port, probe, socket_file};
 use crate::config::{Config, Upstream};
+use crate::server::platform::HAS_SEAL;
 
 /// Ports above 1023 that Chromium and Firefox both refuse: https://fetch.spec.whatwg.org/#port-blocking
 const BROWSERS_BLOCK: [u16; 17] =
@@ -93,7 +94,7 @@ impl Bypass {
         let seal = format!("run {}", config.command("seal --apply"));
         let cures = [
             (!token_mode).then_some("move the agent to a port that browsers block, such as 127.0.0.1:10080"),
-            local_port.map(|_| seal.as_str()),
+            local_port.filter(|_| HAS_SEAL).map(|_| seal.as_str()),
             local_port.map(|_| "put the agent on a Unix socket"),
             Some("have the agent demand a token that only the guard knows (agent.token_file)"),
         ];

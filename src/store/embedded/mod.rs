@@ -23,8 +23,7 @@ use self::disk::Disk;
 use self::records::{Record, Records};
 use self::usage::Usage;
 use self::worker::{Done, Job, LONGEST_PLAIN_VALUE, Work, Worker};
-use super::window::Windows;
-use super::{Key, Meter, Store, Unavailable};
+use super::{Key, Meter, Meters, Store, Unavailable};
 use crate::check::Allowance;
 use crate::config::Config;
 
@@ -34,8 +33,6 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(4);
 const PROBE_LOCK_PATIENCE: Duration = Duration::from_millis(250);
 const MAX_BATCHES: usize = 4096;
 const CACHED_RECORDS: usize = 14_000;
-
-type Meters = [Mutex<Windows>; Meter::COUNT];
 
 /// What the disk's thread shares with the others.
 struct Common {
@@ -133,11 +130,11 @@ impl Embedded {
 #[async_trait]
 impl Store for Embedded {
     async fn take(&self, meter: Meter, who: &str, limit: u32) -> Result<Allowance, Unavailable> {
-        Ok(self.common.meters[meter as usize].lock().take(who, limit, Instant::now()))
+        Ok(self.common.meters.of(meter).take(who, limit, Instant::now()))
     }
 
     async fn peek(&self, meter: Meter, who: &str, limit: u32) -> Result<Allowance, Unavailable> {
-        Ok(self.common.meters[meter as usize].lock().peek(who, limit, Instant::now()))
+        Ok(self.common.meters.of(meter).peek(who, limit, Instant::now()))
     }
 
     async fn lookup(&self, keys: &[Key]) -> Result<Vec<Option<Arc<str>>>, Unavailable> {
@@ -168,6 +165,10 @@ impl Store for Embedded {
     async fn ping(&self) -> Result<(), Unavailable> {
         self.ask(Work::Lookup(vec![Key::task_owner("")])).await?;
         if self.is_written.load(Relaxed) { self.check_writing(None).await } else { Ok(()) }
+    }
+
+    fn meters(&self) -> Option<&Meters> {
+        Some(&self.common.meters)
     }
 
     fn configure(&self, config: &Config) {

@@ -124,7 +124,7 @@ impl Worker {
     }
 
     fn upkeep(&mut self, now: Instant) {
-        self.common.meters.iter().for_each(|windows| windows.lock().forget_idle(now));
+        self.common.meters.forget_idle(now);
         if let Err(error) = self.records.sweep(self.clock.now()).and(self.records.forget_stale_count()) {
             self.failure(&error);
         }

@@ -3,17 +3,14 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
 use super::Ask;
 use crate::check::Allowance;
-use crate::store::Meter;
-use crate::store::window::Windows;
+use crate::store::{Meter, Meters};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub struct Fallback([Mutex<Windows>; Meter::COUNT]);
+pub struct Fallback(pub Meters);
 
 impl Fallback {
     pub fn start() -> Arc<Self> {
@@ -25,7 +22,7 @@ impl Fallback {
     /// The server's answer, if there is one. What it grants counts here too, so that an outage
     /// renews nobody's allowance.
     pub fn decide(&self, answer: Option<Allowance>, ask: Ask, meter: Meter, who: &str, limit: u32) -> Allowance {
-        let (mut windows, now) = (self.0[meter as usize].lock(), Instant::now());
+        let (mut windows, now) = (self.0.of(meter), Instant::now());
         match (answer, ask) {
             (Some(Allowance::Granted), Ask::Take) => windows.take(who, u32::MAX, now),
             (Some(allowance), _) => allowance,
@@ -39,6 +36,6 @@ async fn forget_idle(fallback: Weak<Fallback>) {
     loop {
         tokio::time::sleep(UPKEEP_INTERVAL).await;
         let Some(fallback) = fallback.upgrade() else { return };
-        fallback.0.iter().for_each(|windows| windows.lock().forget_idle(Instant::now()));
+        fallback.0.forget_idle(Instant::now());
     }
 }

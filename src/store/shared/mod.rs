@@ -16,7 +16,7 @@ use self::fallback::Fallback;
 use self::link::Link;
 pub use self::retention::Retention;
 use self::script::{Call, Script};
-use super::{Key, Meter, Store, Unavailable};
+use super::{Key, Meter, Meters, Store, Unavailable};
 use crate::check::Allowance;
 use crate::config::Settings;
 use crate::config::store::StoreUrl;
@@ -130,6 +130,10 @@ impl Store for Shared {
 
     async fn check_room(&self, _: &str) -> Result<(), Unavailable> {
         self.link.check().await
+    }
+
+    fn meters(&self) -> Option<&Meters> {
+        self.fallback.as_ref().map(|fallback| &fallback.0)
     }
 
     async fn ping(&self) -> Result<(), Unavailable> {

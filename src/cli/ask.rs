@@ -7,7 +7,6 @@ use bytes::Bytes;
 use http::{Method, Request, Response, header, request};
 use tokio::time::timeout;
 
-use super::report::quoted;
 use crate::config::Config;
 use crate::http::Connector;
 use crate::observe::AgentFault;
@@ -16,6 +15,13 @@ use crate::rewrite::headers::{REFUSAL, REQUEST_ID};
 use crate::server::bypass::HARMLESS_CALL;
 
 const ANSWER_TIME: Duration = Duration::from_secs(10);
+const LONGEST_QUOTE: usize = 80;
+
+/// For text that another party wrote.
+pub fn quoted(text: &str) -> String {
+    let start: String = text.chars().take(LONGEST_QUOTE).collect();
+    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
+}
 
 /// Where this machine reaches a listener.
 pub fn reachable(listener: SocketAddr) -> SocketAddr {
@@ -55,6 +61,10 @@ pub async fn ask_agent(method: Method, path: &str, config: &Config) -> Option<An
 
 pub async fn ask(server: &Connector, request: request::Builder) -> Answer {
     let body = if request.method_ref() == Some(&Method::POST) { HARMLESS_CALL } else { "" };
+    ask_with(body, server, request).await
+}
+
+pub async fn ask_with(body: &'static str, server: &Connector, request: request::Builder) -> Answer {
     let request = request.header(header::USER_AGENT, "a2a-guard-doctor").body(Bytes::from(body));
     let Ok(request) = request else { return Answer(Err(AgentFault::Unreadable)) };
     Answer(timeout(ANSWER_TIME, server.fetch(request)).await.unwrap_or(Err(AgentFault::Timeout)))

@@ -17,6 +17,8 @@ const NOTICE: Duration = Duration::from_millis(250);
 
 const UNSERVED: usize = 0;
 const SERVED: usize = 1;
+/// Peers whose bodies are on their way.
+const UPLOADING: usize = 2;
 
 #[derive(Default)]
 struct Table {
@@ -25,7 +27,7 @@ struct Table {
     open: usize,
     tickets: u64,
     /// The connections with no call at the agent, oldest first.
-    waiting: [BTreeMap<u64, (Instant, CancellationToken)>; 2],
+    waiting: [BTreeMap<u64, (Instant, CancellationToken)>; 3],
 }
 
 impl Table {
@@ -36,9 +38,10 @@ impl Table {
     }
 
     fn evict(&mut self) -> bool {
-        let [unserved, served] = &mut self.waiting;
+        let [unserved, served, uploading] = &mut self.waiting;
+        let peers = if uploading.len() > served.len() { uploading } else { served };
         let has_had_its_chance = unserved.first_key_value().is_some_and(|(_, (since, _))| since.elapsed() > HEAD_START);
-        let queue = if has_had_its_chance || unserved.len() >= served.len() { unserved } else { served };
+        let queue = if has_had_its_chance || unserved.len() >= peers.len() { unserved } else { peers };
         let Some((_, (_, evicted))) = queue.pop_first() else { return false };
         evicted.cancel();
         self.taken -= 1;
@@ -117,6 +120,11 @@ impl Slot {
     /// Keeps the slot until `release`.
     pub fn hold(&mut self) -> Result<(), Refusal> {
         if self.requeue(None) && !self.ended.is_cancelled() { Ok(()) } else { Err(self.refusal()) }
+    }
+
+    /// Strangers' connections then go before this one, until `hold` or `release`.
+    pub fn await_upload(&mut self) {
+        self.requeue(Some(UPLOADING));
     }
 
     /// The connection has been served, and waits again.

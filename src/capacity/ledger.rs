@@ -65,6 +65,8 @@ pub struct Ledger {
     total: Holding,
     /// One request at a time may hold more than the rules give it.
     is_overdrawn: bool,
+    /// What that request's identity holds beyond its share.
+    overdraft_bytes: usize,
     /// The strangers that hold memory, oldest first.
     strangers: BTreeMap<u64, CancellationToken>,
     tickets: u64,
@@ -81,6 +83,17 @@ impl Ledger {
         entry.share().min(entry.limit.saturating_sub(others) / 8 * 7)
     }
 
+    /// Work is over in a moment, so it may go beyond a share. What does leaves an eighth of the budget to the others.
+    fn has_room_for_work(&self, entry: &Entry, bytes: usize) -> bool {
+        let is_within_share = self.holding(entry).bytes - entry.bytes + bytes <= entry.share();
+        let total = self.total.bytes - entry.bytes + bytes;
+        if is_within_share {
+            total.saturating_sub(self.overdraft_bytes) <= entry.limit
+        } else {
+            total <= entry.limit / 8 * 7
+        }
+    }
+
     /// Whether `entry` may grow to `bytes`.
     pub fn admit(&mut self, entry: &mut Entry, bytes: usize, growth: Growth) -> Result<(), Shortage> {
         let in_other_calls = self.holding(entry).bytes - entry.bytes;
@@ -89,8 +102,7 @@ impl Ledger {
             return self.admit_stranger(entry, held, is_only_call);
         }
         let (fits, is_over_share) = match growth {
-            // Work is over in a moment, so it may use whatever is free.
-            Growth::Work(work) => (self.total.bytes - entry.bytes + bytes <= entry.limit, work > entry.share()),
+            Growth::Work(work) => (self.has_room_for_work(entry, bytes), work > entry.share()),
             _ => (held <= self.room(entry), held > entry.share()),
         };
         if fits || entry.has_overdraft {
@@ -130,9 +142,9 @@ impl Ledger {
             self.holdings.insert(entry.account.clone(), after);
         }
         let is_paid_back = bytes == 0 || (bytes < entry.bytes && held <= self.room(entry));
-        if entry.has_overdraft && is_paid_back {
-            entry.has_overdraft = false;
-            self.is_overdrawn = false;
+        if entry.has_overdraft {
+            (entry.has_overdraft, self.is_overdrawn) = (!is_paid_back, !is_paid_back);
+            self.overdraft_bytes = if is_paid_back { 0 } else { after.bytes - after.within_share };
         }
         entry.bytes = bytes;
         self.queue_stranger(entry);

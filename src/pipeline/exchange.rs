@@ -25,6 +25,9 @@ use crate::observe::{AgentFault, Interruption, Outcome, Served, Stop};
 use crate::refusal::{Reason, Refusal};
 use crate::rewrite::headers;
 
+/// A socket takes about this much without waiting for its reader.
+const SOCKET_BYTES: usize = 64 << 10;
+
 /// What ends one wait for the agent.
 enum Wake<T> {
     Done(Result<T, Interruption>),
@@ -55,7 +58,8 @@ pub struct Exchange<'x> {
     slot: &'x mut Slot,
     later_policies: watch::Receiver<Arc<Policy>>,
     open_call: Option<OpenCall<'x>>,
-    is_admitted: bool,
+    /// Its slot has left the strangers' queue.
+    has_moved_slot: bool,
 }
 
 impl<'x> Exchange<'x> {
@@ -86,7 +90,7 @@ impl<'x> Exchange<'x> {
             slot,
             later_policies,
             open_call: None,
-            is_admitted: false,
+            has_moved_slot: false,
         }
     }
 
@@ -114,17 +118,25 @@ impl<'x> Exchange<'x> {
 
     /// Keeps the connection from being evicted. Anyone can ask for a public route, so that gives no such hold.
     pub(super) fn hold_connection(&mut self) -> Result<(), Refusal> {
-        self.is_admitted = true;
+        self.has_moved_slot = true;
         if self.open_call.is_some() { self.slot.hold() } else { Ok(()) }
     }
 
-    pub(super) async fn read_body(&mut self, max_bytes: usize) -> Result<Bytes, Stop> {
+    pub(super) async fn read_body(&mut self, max_bytes: usize, is_peers: bool) -> Result<Bytes, Stop> {
         let limits = self.policy.limits();
         let since = Instant::now();
+        // A body that has come with its head never gets to this.
+        let evicted = async {
+            if is_peers {
+                self.has_moved_slot = true;
+                self.slot.await_upload();
+            }
+            self.slot.evicted().await
+        };
         let body = select! {
             biased;
             body = self.inbound.read_body(max_bytes, self.memory, limits.body_time() / 2) => body,
-            refusal = self.slot.evicted() => Err(refusal.into()),
+            refusal = evicted => Err(refusal.into()),
             () = sleep(limits.body_time()) => Err(Refusal::from(Reason::RequestTimeout).fixed_by("raise limits.body_seconds").into()),
         };
         self.outcome.waited_since(since);
@@ -221,15 +233,41 @@ impl<'x> Exchange<'x> {
             self.open_send = None;
             self.next_ping = self.policy.limits().ping_time().map(|quiet| since + quiet);
         }
-        let result = match piece {
+        let result = match piece.len() {
+            ..=SOCKET_BYTES => self.send(piece).await,
+            _ => Box::pin(self.send_unless_revoked(piece)).await,
+        };
+        self.outcome.waited_since(since);
+        result
+    }
+
+    /// A caller decides how long a large piece takes.
+    async fn send_unless_revoked(&mut self, piece: Piece) -> Result<(), Stop> {
+        let (mut rights, mut policies) = (self.rights.clone(), self.later_policies.clone());
+        let revoked = async {
+            loop {
+                policies.changed().await.ok()?;
+                let policy = policies.borrow().clone();
+                if let Err(refusal) = rights.as_mut()?.recheck(&policy, Timestamp::now()) {
+                    return Some(refusal);
+                }
+            }
+        };
+        select! {
+            biased;
+            result = self.send(piece) => result,
+            Some(refusal) = revoked => Err(Stop::Withheld(refusal)),
+        }
+    }
+
+    async fn send(&mut self, piece: Piece) -> Result<(), Stop> {
+        match piece {
             piece if self.grpc.is_some() => Box::pin(grpc::write(piece, self)).await,
             Piece::Whole { status, headers, body } => self.inbound.reply(status, headers, body.as_deref()).await,
             Piece::StreamHead { status, headers } => self.inbound.start_stream(status, headers).await,
             Piece::Events(bytes) => self.inbound.write(&bytes).await,
             Piece::LastEvents(bytes) => self.inbound.finish(&bytes).await,
-        };
-        self.outcome.waited_since(since);
-        result
+        }
     }
 
     /// Adds what every response has.
@@ -254,7 +292,7 @@ impl<'x> Exchange<'x> {
         if let Some(send) = self.open_send.take_if(|_| has_timed_out) {
             let _ = Box::pin(send.record(&*self.guard.store, &self.policy.config)).await;
         }
-        if self.is_admitted {
+        if self.has_moved_slot {
             self.slot.release();
         }
         self.open_call = None;

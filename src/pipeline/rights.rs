@@ -10,6 +10,7 @@ use crate::check::{Policy, endpoint};
 use crate::config::{Config, Permissions};
 use crate::refusal::{Reason, Refusal};
 
+#[derive(Clone)]
 pub struct Rights {
     call: Arc<Call>,
     /// It names a task or a context that is not known to be its caller's, or lists them all.

@@ -16,6 +16,8 @@ use crate::pipeline::{self, Exchange, Guard};
 
 /// Time for a closing connection's last frames to leave.
 const LAST_WORDS: Duration = Duration::from_millis(250);
+/// Time for a caller to hear that the connection closes. One that goes on opening streams must not keep it.
+const NOTICE: Duration = Duration::from_secs(1);
 
 /// What a stream leaves behind.
 struct Finished {
@@ -34,11 +36,16 @@ pub async fn serve(guard: &Arc<Guard>, connection: CallerConnection, remote: &Re
     };
     let mut streams = JoinSet::new();
     let mut idle_until = Instant::now() + limits.head_time();
-    let mut is_closing = false;
+    let mut takes_streams_until = None;
     loop {
+        let is_closing = takes_streams_until.is_some();
         let should_close = select! {
             biased;
             next = connection.next_request() => match next {
+                Ok(Some((_, inbound))) if takes_streams_until.is_some_and(|last| Instant::now() > last) => {
+                    inbound.refuse();
+                    if streams.is_empty() { break } else { false }
+                }
                 Ok(Some((head, inbound))) => {
                     streams.spawn(serve_stream(guard.clone(), head, inbound, remote.clone(), slot.another()));
                     false
@@ -58,7 +65,7 @@ pub async fn serve(guard: &Arc<Guard>, connection: CallerConnection, remote: &Re
             () = guard.draining.cancelled(), if !is_closing => true,
         };
         if should_close && !is_closing {
-            is_closing = true;
+            takes_streams_until = Some(Instant::now() + NOTICE);
             idle_until = Instant::now() + LAST_WORDS;
             connection.close_when_done();
         }

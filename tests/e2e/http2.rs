@@ -113,6 +113,7 @@ fn a_flood_a_slow_head_or_a_closed_window_ends_only_that_connection() {
         ("priorities", many(&|id| raw_frame(2, 0, id, &[0, 0, 0, 0, 1]))),
         ("resets", many(&reset)),
         ("continuations", [open_head.clone(), many(&|_| raw_frame(9, 0, 3, &[]))].concat()),
+        ("trailers", [raw_frame(1, 4, 3, GET_ROOT), raw_frame(1, 5, 3, b"\x00\x01a\x01b")].concat()),
         ("a head that never ends", open_head),
         ("a window that never opens", [no_window, raw_frame(1, 5, 3, GET_ROOT)].concat()),
     ] {
@@ -136,4 +137,41 @@ fn a_flood_a_slow_head_or_a_closed_window_ends_only_that_connection() {
     for gauge in ["open_connections", "buffered_bytes"] {
         guard.wait_for_metric(&format!("a2a_guard_{gauge}"), 0.0);
     }
+}
+
+fn raw_connection(guard: &Guard, frames: &[u8]) -> TcpStream {
+    let mut socket = dial(guard.address).unwrap();
+    socket.write_all(&[b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", &raw_frame(4, 0, 0, &[])[..], frames].concat()).unwrap();
+    socket
+}
+
+#[test]
+fn an_evicted_connection_ends_although_its_caller_goes_on_asking() {
+    let agent = Agent::start();
+    let guard = Setup::before(&agent)
+        .peers(&["alice"])
+        .toml("limits = { connections = 2, idle_seconds = 600, head_seconds = 600 }")
+        .start();
+    let mut stranger = raw_connection(&guard, &[]);
+    guard.wait_for_metric("a2a_guard_open_connections", 1.0);
+    let _newcomers = [guard.connect(), guard.connect()];
+    let mut streams = (1..).step_by(2);
+    wait_until("the connection to end", || {
+        stranger.write_all(&raw_frame(1, 5, streams.next().unwrap(), GET_ROOT)).is_err()
+    });
+}
+
+#[test]
+fn a_strangers_streams_do_not_evict_a_peers_upload() {
+    let agent = Agent::start();
+    let guard = Setup::before(&agent).peers(&["alice"]).toml("limits.connections = 50").start();
+    let (call, mut upload) = (Request::say("hello").by("alice").header("Expect", "100-continue"), guard.connect());
+    upload.write(call.head_bytes()).unwrap();
+    assert_eq!(upload.response_head().unwrap().status, 100);
+    let streams = (0..200).flat_map(|count| raw_frame(1, 5, 2 * count + 1, GET_ROOT));
+    let _stranger =
+        raw_connection(&guard, &[raw_frame(4, 0, 0, b"\x00\x04\x00\x00\x00\x00"), streams.collect()].concat());
+    wait_until("the streams to be answered", || guard.metric("a2a_guard_refusals_total") >= 100.0);
+    upload.write(&call.body).unwrap();
+    upload.response().unwrap().assert_served();
 }

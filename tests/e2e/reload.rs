@@ -210,3 +210,15 @@ fn taking_a_right_ends_the_streams_that_rest_on_it_and_no_others() {
         assert_eq!(has_error, ends, "from {before:?} to {after:?}, on {task_of}'s task");
     }
 }
+
+#[test]
+fn a_revocation_ends_a_large_reply_that_its_caller_leaves_unread() {
+    let agent =
+        Agent::answering(|request| Response::to(request, json!({"message": user_message(&"1 ".repeat(8 << 20))})));
+    let settings = format!("limits.send_seconds = 600\npeers.bob.token = '{}'", token_of("bob"));
+    let guard = Setup::before(&agent).toml(settings).start();
+    let mut reply = guard.open(Request::say("hello").by("bob"));
+    guard.reload_with("limits.send_seconds = 600\n[peers]");
+    guard.wait_for_metric(r#"a2a_guard_refusals_total{reason="token_invalid"}"#, 1.0);
+    assert!(reply.body().is_err());
+}

@@ -81,6 +81,8 @@ pub struct Watched {
     shared: Arc<Mutex<Shared>>,
     charge: Arc<Charge>,
     head_time: Duration,
+    max_head_bytes: usize,
+    last_stream: u32,
     frame_head: Vec<u8>,
     /// What is left of the current frame.
     skip: usize,
@@ -95,6 +97,7 @@ impl Watched {
         shared: Arc<Mutex<Shared>>,
         charge: Arc<Charge>,
         head_time: Duration,
+        max_head_bytes: usize,
     ) -> Self {
         let frame_head = Vec::with_capacity(9);
         Self {
@@ -103,6 +106,8 @@ impl Watched {
             shared,
             charge,
             head_time,
+            max_head_bytes,
+            last_stream: 0,
             frame_head,
             skip: PREFACE.len(),
             ends_head: false,
@@ -122,19 +127,26 @@ impl Watched {
             let (more, rest) = bytes.split_at(bytes.len().min(9 - self.frame_head.len()));
             self.frame_head.extend_from_slice(more);
             bytes = rest;
-            let [a, b, c, kind, flags, _, _, _, _] = self.frame_head[..] else { return Ok(()) };
+            let [a, b, c, kind, flags, d, e, f, g] = self.frame_head[..] else { return Ok(()) };
             self.frame_head.clear();
             self.skip = u32::from_be_bytes([0, a, b, c]) as usize;
-            self.begin_frame(kind, flags)?;
+            self.begin_frame(kind, flags, u32::from_be_bytes([d & 0x7f, e, f, g]))?;
         }
     }
 
-    fn begin_frame(&mut self, kind: u8, flags: u8) -> Result<(), Refusal> {
+    fn begin_frame(&mut self, kind: u8, flags: u8, stream: u32) -> Result<(), Refusal> {
+        // h2 would keep them, decoded and uncharged, for as long as their stream is open.
+        if kind == HEADERS && stream <= std::mem::replace(&mut self.last_stream, stream) {
+            return Err(Refusal::from(Reason::MalformedRequest).about("trailers on an HTTP/2 request"));
+        }
         if matches!(kind, HEADERS | CONTINUATION) {
             let head = self.open_head.get_or_insert(OpenHead { bytes: 0, deadline: None });
             head.bytes += self.skip;
             self.ends_head = flags & END_HEADERS != 0;
-            self.charge.try_set(Part::Head, HeadLimit::cost(head.bytes, 0))?;
+            // h2 keeps the first frames decoded, and a few bytes can stand for the largest head.
+            let bytes =
+                if kind == HEADERS && self.ends_head { head.bytes } else { head.bytes.max(self.max_head_bytes) };
+            self.charge.try_set(Part::Head, HeadLimit::cost(bytes, 0))?;
         }
         let is_useful = kind == HEADERS || (kind == DATA && (self.skip > 0 || flags & END_STREAM != 0));
         if is_useful { Ok(()) } else { self.shared.lock().spend() }

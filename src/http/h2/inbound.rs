@@ -47,14 +47,22 @@ impl CallerConnection {
         limits: &Limits,
     ) -> Option<Self> {
         let shared = Arc::new(Mutex::new(Shared::new()));
+        // h2 answers a larger head by itself. Up to here, the guard gives its reason.
+        let max_head_bytes = limits.head_bytes.get().saturating_mul(2).saturating_add(16 << 10);
         let connection = Builder::new()
             .max_concurrent_streams(MAX_STREAMS)
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_send_buffer_size(SEND_BUFFER_BYTES)
-            // h2 answers a larger head by itself. Up to here, the guard gives its reason.
-            .max_header_list_size(limits.head_bytes.get().saturating_mul(2).saturating_add(16 << 10))
-            .handshake(Watched::new(stream, start, shared.clone(), charge, limits.head_time()));
+            .max_header_list_size(max_head_bytes)
+            .handshake(Watched::new(
+                stream,
+                start,
+                shared.clone(),
+                charge,
+                limits.head_time(),
+                max_head_bytes as usize,
+            ));
         Some(Self { connection: connection.await.ok()?, shared })
     }
 
@@ -221,6 +229,11 @@ impl Inbound {
     pub(in crate::http) fn write_trailers(&mut self, trailers: HeaderMap) -> Result<(), Stop> {
         self.has_ended = true;
         self.reply.as_mut().ok_or(Stop::CallerLeft)?.send_trailers(trailers).map_err(left)
+    }
+
+    /// Tells the caller that nothing was done, so that it may ask again on another connection.
+    pub fn refuse(mut self) {
+        self.respond.send_reset(h2::Reason::REFUSED_STREAM);
     }
 
     /// A reply that has not ended is reset, so that it cannot pass for a whole one. Says whether the caller

@@ -88,7 +88,7 @@ async fn read(
     }
     let media_type = MediaType::of(&head.headers);
     media_type.check_encoding(&head.headers)?;
-    let body = exchange.read_body(exchange.policy.limits().reply_bytes.get() as usize).await;
+    let body = exchange.read_body(exchange.policy.limits().reply_bytes.get() as usize, true).await;
     let body = body.map_err(|stop| match stop {
         Stop::Refused(refusal) if refusal.reason == Reason::BodyTooLarge => {
             refusal.fixed_by("raise limits.reply_bytes").into()

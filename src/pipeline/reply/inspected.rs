@@ -28,6 +28,16 @@ pub enum Piece {
     LastEvents(Vec<u8>),
 }
 
+impl Piece {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Whole { body, .. } => body.as_ref().map_or(0, Bytes::len),
+            Self::StreamHead { .. } => 0,
+            Self::Events(bytes) | Self::LastEvents(bytes) => bytes.len(),
+        }
+    }
+}
+
 impl Inspected {
     pub fn into_piece(self) -> Piece {
         self.0

@@ -65,8 +65,8 @@ async fn read_within_allowance(request: &Request, exchange: &mut Exchange<'_>) -
         }
         _ => None,
     };
-    let Some(spent) = spent else { return exchange.read_body(max_bytes).await };
-    exchange.read_body(max_bytes.min(SMALL_BODY)).await.map_err(|stop| match stop {
+    let Some(spent) = spent else { return exchange.read_body(max_bytes, request.paying_caller().is_some()).await };
+    exchange.read_body(max_bytes.min(SMALL_BODY), true).await.map_err(|stop| match stop {
         Stop::Refused(refusal) if refusal.reason == Reason::BodyTooLarge => spent.into(),
         stop => stop,
     })
@@ -135,7 +135,9 @@ pub fn divert(mut screened: Screened, exchange: &Exchange<'_>) -> Result<Diverte
 pub async fn admit(Diverted(screened, change): Diverted, exchange: &mut Exchange<'_>) -> Result<Admitted, Refusal> {
     let Screened { authorized, unclassified } = screened;
     let (store, config) = (&*exchange.guard.store, &exchange.policy.config);
-    let Parsed { call, body, listing } = authorized.parsed;
+    let Parsed { mut call, body, listing } = authorized.parsed;
+    // They can be as long as the body, and the call is kept for as long as its stream.
+    call.references.webhooks = Vec::new();
     if authorized.reach.opens_context || (call.operation.sends_message() && call.references.task.is_none()) {
         ownership::check_room(store, &call, config).await?;
     }

@@ -157,3 +157,30 @@ fn one_call_may_need_more_than_the_budget_and_a_reply_waits_for_anothers() {
     drop(his);
     assert!(hers.response().unwrap().assert_served().body.len() > 12 * MIB);
 }
+
+#[test]
+fn a_body_that_overdraws_the_budget_holds_up_nobody_else() {
+    let agent = Agent::start();
+    let guard = capped(&agent, &format!("limits.body_bytes = {BUDGET}\nlimits.body_seconds = 600")).start();
+    let head = Request::say("hello").by("rogue").header("Content-Length", BUDGET.to_string()).head_bytes();
+    endure(&guard, |_| {
+        let _promise = started(&guard, &head);
+        wait_until("the body to be charged", || held(&guard) >= BUDGET);
+        assert_a_large_call_is_served(&guard);
+    });
+}
+
+#[test]
+fn an_open_stream_keeps_no_long_webhook() {
+    let agent = agent_for_rogue(holds_streams);
+    let guard = capped(&agent, "webhooks.origins = ['https://hooks.example']").start();
+    let webhook =
+        json!({"taskPushNotificationConfig": {"url": format!("https://hooks.example/{}", "a".repeat(2 * MIB))}});
+    let call =
+        Request::rpc("SendStreamingMessage", json!({"message": user_message("hello"), "configuration": webhook}));
+    endure(&guard, |_| {
+        within_budget(&guard, 30 * CONNECTION_BYTES, || {
+            let _open: Vec<Wire> = (0..30).map(|_| guard.open(call.clone().by("rogue"))).collect();
+        });
+    });
+}

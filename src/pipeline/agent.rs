@@ -88,6 +88,11 @@ impl Agent {
 
     /// Waits for the head of any answer. It asks for the card, since some agents do real work for a health check.
     pub(super) async fn probe(&self, config: &Config) -> Result<(), AgentFault> {
+        if let Some(grpc) = &self.grpc
+            && !grpc.is_reachable().await
+        {
+            return Err(AgentFault::Connect);
+        }
         let mut request = Request::get(card::PATHS[0])
             .header(header::HOST, config.settings.upstream.authority())
             .header(header::USER_AGENT, "a2a-guard-probe")

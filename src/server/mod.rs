@@ -91,7 +91,6 @@ impl Server {
         let store = store::open(config)?;
         let observer =
             Observer::start(&policy, tracing.as_ref().map(|(tracing, _)| tracing), platform::process_metrics())?;
-        let acceptor = Acceptor::new(policy.limits());
         let guard = Arc::new(Guard::new(policy, store, observer)?);
         let addresses: Vec<SocketAddr> = listeners.iter().map(|listener| listener.bound).collect();
         Relay::start(&guard, &[&addresses[..], &[metrics_address]].concat());
@@ -101,6 +100,7 @@ impl Server {
             None => Arc::default(),
         };
         announce(&guard.current_policy(), &addresses, metrics_address);
+        let acceptor = Acceptor::new(guard.current_policy().limits());
         for (listener, socket) in listeners.iter().zip(accepting) {
             tokio::spawn(acceptor.clone().accept(socket, listener.configured, guard.clone()));
         }

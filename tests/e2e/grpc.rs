@@ -227,3 +227,28 @@ fn a_webhook_goes_through_the_relay_in_both_versions() {
     ));
     assert_eq!(send("CreateTaskPushNotificationConfig", &on_the_grpc_port).refusal(), Some("webhook_not_allowed"));
 }
+
+#[test]
+fn a_key_in_an_unknown_message_is_found_beside_any_tag_or_length() {
+    for (name, inner) in [
+        ("a length that is a digit", field(1, format!("{:48}", fake_key()))),
+        ("a length that is a letter", field(1, format!("{:65}", fake_key()))),
+        ("a tag that is a letter", [field(1, fake_key()), field(8, "x")].concat()),
+        ("two levels down", field(2, field(1, format!("{:70}", fake_key())))),
+    ] {
+        let grpc = GrpcAgent::scripted(move |_, reply| reply.with(field(1, [task("t1"), field(99, &inner)].concat())));
+        let (_guard, connection, _agent) = front(&grpc, "");
+        assert_eq!(
+            connection.send(&call("SendMessage", message("hello")).by("alice")).body,
+            frame(field(1, task("t1"))),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn the_guard_is_not_ready_while_the_grpc_port_is_dead() {
+    let agent = Agent::start();
+    let guard = Setup::before(&agent).toml("agent.grpc_upstream = 'http://127.0.0.1:1'").start();
+    assert_eq!((guard.status_of("/readyz"), guard.metric("a2a_guard_agent_up")), (503, 0.0));
+}

@@ -96,9 +96,10 @@ fn it_overwrites_nothing_and_writes_nothing_for_an_agent_that_is_not_there() {
     setup.clone().without_flag("--config").run(&["init"]).assert_exit(2).assert_says("--config");
 
     let guard = setup.start();
-    for (upstream, message) in
-        [("unix:none.sock".to_owned(), "Start the agent"), (format!("http://{}", guard.address), "a guard answers")]
-    {
+    for (upstream, message) in [
+        (format!("unix:{}", setup.path("none.sock").display()), "Start the agent"),
+        (format!("http://{}", guard.address), "a guard answers"),
+    ] {
         setup.run_bare(&["init", "--config", "new.toml", "--upstream", &upstream]).assert_exit(1).assert_says(message);
         assert!(!setup.path("new.toml").exists());
     }

@@ -64,6 +64,6 @@ fn a_collector_that_never_answers_holds_up_no_call_and_no_stop() {
     let mut guard = setup.env("OTEL_EXPORTER_OTLP_TIMEOUT", "600000").start();
     guard.send(Request::say("hello")).assert_served();
     wait_until("an export to hang", || collector.seen().len() == 1);
-    (0..50).for_each(|_| drop(guard.send(Request::say("hello")).assert_served()));
+    (0..50).for_each(|_| _ = guard.send(Request::say("hello")).assert_served());
     assert!(guard.stop().success());
 }

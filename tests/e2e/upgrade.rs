@@ -57,7 +57,7 @@ fn under_load_no_call_fails_and_one_chain_holds_them_all() {
     let gate = Gate::default();
     let end = gate.clone();
     let agent = Agent::scripted(move |request, wire| {
-        if request.said() != "long" {
+        if !request.text().contains("Streaming") {
             return stock(request, wire);
         }
         wire.start_events()?;
@@ -118,7 +118,7 @@ fn no_allowance_is_reset() {
     let agent = Agent::start();
     let guard = Setup::before(&agent).peers(&["alice"]).toml("limits.calls_per_minute = 3").start();
     let mut kept = guard.connect();
-    (0..2).for_each(|_| drop(kept.send(&Request::say("hello").by("alice")).assert_served()));
+    (0..2).for_each(|_| _ = kept.send(&Request::say("hello").by("alice")).assert_served());
     let _new = Successor::of(&guard);
     guard.send(Request::say("hello").by("alice")).assert_served();
     guard.send(Request::say("hello").by("alice")).assert_refused(429, "rate_limited");

@@ -104,7 +104,8 @@ def assert_only_the_bare_agent_is_reached(attacks, way):
         "the request at the guard",
     )
     assert marks_seen(guarded.agent) == set()
-    assert guarded.guard.refusals().keys() <= DOOR_REASONS | {ICON_REASON}
+    # Chromium opens spare connections, and may send nothing on them.
+    assert guarded.guard.refusals().keys() <= DOOR_REASONS | {ICON_REASON, "request_timeout"}
 
 
 # Chromium follows speculation rules only to hosts that it counts as secure, and only for a page

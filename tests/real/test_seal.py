@@ -220,6 +220,7 @@ def test_second_machine_cannot_reach_a_wide_grpc_port(machine):
     [
         pytest.param(False, False, id="open"),
         pytest.param(True, False, id="sealed", marks=pytest.mark.wide),
+        pytest.param(True, True, id="sealed with tokens", marks=pytest.mark.wide),
     ],
 )
 def test_doctor_names_a_grpc_port_where_nothing_listens(machine, is_sealed, has_token):

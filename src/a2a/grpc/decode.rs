@@ -11,6 +11,8 @@ use super::wire::{self, FIXED_64, Fields, Malformed, RawField, SIZED, VARINT};
 
 /// As deep as a reply's JSON may be. The limit on a call's depth is applied to its JSON.
 const MAX_DEPTH: usize = 250;
+/// Deeper in an unknown field, texts are searched only together with their tags.
+const MAX_UNKNOWN_DEPTH: usize = 4;
 /// Tiny fields grow the most. No honest message grows this much as a whole.
 const MAX_GROWTH: usize = 8;
 const SPARE_BYTES: usize = 64 << 10;
@@ -228,10 +230,29 @@ impl Decoder<'_> {
     /// A newer SDK may read text from it, so it is shown as a text file, which screening and redaction search.
     fn unknown(&mut self, field: RawField<'_>, count: usize) -> Decoded {
         self.key(&format!("#{count}"))?;
-        let (RawField { number, wire_type, payload }, sum) = (field, wire::checksum(field.payload));
+        let (RawField { number, wire_type, payload }, mut texts) = (field, Vec::new());
+        gather_texts(payload, MAX_UNKNOWN_DEPTH, &mut texts);
+        let sum = wire::checksum(payload, &texts);
         self.json.extend(format!(r#"{{"field":[{number},{wire_type},{sum}],"mediaType":"text/plain","raw":"#).bytes());
         self.base64(payload);
+        self.json.extend(br#","bytes":"#);
+        self.base64(&texts);
         self.json.push(b'}');
         Ok(())
+    }
+}
+
+/// If `bytes` can be a message, each text in it on a line of its own. A tag or a length beside a text may be a letter,
+/// and would run into its first or last word.
+fn gather_texts(bytes: &[u8], depth: usize, texts: &mut Vec<u8>) {
+    if depth == 0 || Fields(bytes).any(|field| field.is_err()) {
+        return;
+    }
+    for field in Fields(bytes).flatten().filter(|field| field.wire_type == SIZED) {
+        if str::from_utf8(field.payload).is_ok() {
+            texts.extend_from_slice(field.payload);
+            texts.push(b'\n');
+        }
+        gather_texts(field.payload, depth - 1, texts);
     }
 }

@@ -104,9 +104,10 @@ fn write_any_value(value: Value<'_>, writer: &mut Writer) -> Encoded {
 fn write_unknown(value: Value<'_>, writer: &mut Writer) -> Encoded {
     let facts: Vec<u64> = value.get("field").ok_or(Unencodable)?.items().map(parsed).collect::<Result<_, _>>()?;
     let [number, wire_type, sum] = facts[..] else { return Err(Unencodable) };
-    let payload = bytes_of(value.get("raw").ok_or(Unencodable)?)?;
+    let [payload, texts] = ["raw", "bytes"].map(|name| bytes_of(value.get(name).ok_or(Unencodable)?));
+    let (payload, texts) = (payload?, texts?);
     match wire_type as u8 {
-        _ if wire::checksum(&payload) != sum => {}
+        _ if wire::checksum(&payload, &texts) != sum => {}
         SIZED => writer.sized(number as u32, &payload),
         wire_type => {
             writer.tag(number as u32, wire_type);

@@ -57,9 +57,10 @@ impl<'b> Iterator for Fields<'b> {
 }
 
 /// Tells whether an unknown field's bytes were edited on their way through the checks.
-pub fn checksum(payload: &[u8]) -> u64 {
+pub fn checksum(payload: &[u8], texts: &[u8]) -> u64 {
     let mut hasher = DefaultHasher::new();
     hasher.write(payload);
+    hasher.write(texts);
     hasher.finish()
 }
 

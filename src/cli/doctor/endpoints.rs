@@ -82,12 +82,12 @@ pub async fn grpc(config: &Config) -> Check {
         Err(error) => return Check::fail(error, fix),
     };
     // Under the seal this call goes to the guard, which cannot answer it if it speaks TLS.
-    let is_sealed = async || {
-        let is_there = local_port(upstream).and_then(|port| listeners_on(port, &config.settings).ok());
-        is_there.is_some_and(|found| !found.is_empty())
-            && !matches!(Bypass::judge(config, false).await, Bypass::Open { .. })
-    };
+    let listeners = local_port(upstream).and_then(|port| listeners_on(port, &config.settings).ok());
+    let is_there = listeners.map(|found| !found.is_empty());
+    let is_sealed =
+        async || is_there == Some(true) && !matches!(Bypass::judge(config, false).await, Bypass::Open { .. });
     match answer {
+        Some((_, true)) if is_there == Some(false) => Check::fail(format!("nothing listens at {upstream}"), fix),
         Some((_, true)) => Check::ok("only the guard can reach it"),
         Some((status::UNIMPLEMENTED, _)) => Check::fail(format!("{upstream} has no A2A service"), fix),
         Some((status::UNAVAILABLE, _)) => Check::fail(format!("{upstream} is not available"), fix),

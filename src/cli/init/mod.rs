@@ -2,8 +2,9 @@
 
 mod survey;
 
-use std::fs::File;
+use std::fs::OpenOptions;
 use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use survey::Survey;
@@ -36,7 +37,7 @@ pub fn init(mut flags: Flags) -> Result<(), Failure> {
 
     let closing = how_to_close(&bypass, &survey, &config, &path);
     let text = settings(&survey, &closing, &config, &flags);
-    let write = || File::create_new(&path)?.write_all(text.as_bytes());
+    let write = || OpenOptions::new().write(true).create_new(true).mode(0o640).open(&path)?.write_all(text.as_bytes());
     write().map_err(|error| Failure::Runtime(format!("cannot write {}: {error}", path.display())))?;
     print(&report(&survey, &closing, &config, &path))
 }
@@ -48,13 +49,23 @@ fn word(path: &Path) -> String {
     if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
+/// What follows the names of the packaged units that read this file, if any do.
+fn unit_suffix(path: &Path) -> Option<String> {
+    let name = path.strip_prefix(PACKAGED_SETTINGS).ok()?.to_str()?.strip_suffix(".toml")?;
+    Some(if name == "config" { String::new() } else { format!("@{}", word(Path::new(name))) })
+}
+
 fn how_to_close(bypass: &Bypass, survey: &Survey, config: &Config, path: &Path) -> Vec<String> {
     if let (Bypass::Closed(reason), None) = (bypass, &survey.grpc_upstream) {
         return vec![format!("The agent's own address is closed: {reason}.")];
     }
     let is_local = local_port(&config.settings.upstream).is_some();
-    let seal =
-        format!("- run the guard as the user a2a-guard, and: sudo a2a-guard seal --apply --config {}", word(path));
+    let seal = match unit_suffix(path) {
+        Some(suffix) => format!("- seal it: sudo systemctl enable --now a2a-guard-seal{suffix}"),
+        None => {
+            format!("- run the guard as the user a2a-guard, and: sudo a2a-guard seal --apply --config {}", word(path))
+        }
+    };
     let lines = [
         Some("The agent can still be reached around the guard. To close its own port, either"),
         is_local.then_some("- move it to 127.0.0.1:10080, which browsers refuse, and correct upstream"),
@@ -133,14 +144,14 @@ fn report(survey: &Survey, closing: &[String], config: &Config, path: &Path) -> 
         (0, false) => "No agent card was found. List its path in routes.cards".into(),
         _ => format!("It found the card at {}", survey.cards.join(", ")),
     };
-    let start = match path.strip_prefix(PACKAGED_SETTINGS).ok().and_then(Path::to_str) {
-        Some("config.toml") => "sudo systemctl enable --now a2a-guard".into(),
-        _ => format!("a2a-guard run --config {file}"),
+    let (start, sudo) = match unit_suffix(path) {
+        Some(suffix) => (format!("sudo systemctl enable --now a2a-guard{suffix}"), "sudo "),
+        None => (format!("a2a-guard run --config {file}"), ""),
     };
     let address =
         config.settings.listen.iter().next().map(reachable).map(|address| address.to_string()).unwrap_or_default();
     format!(
-        "Wrote {file}. {found}.\n\n{}\n\nNext, start the guard and check it:\n  {start}\n  a2a-guard doctor --config {file}\n\n\
+        "Wrote {file}. {found}.\n\n{}\n\nNext, start the guard and check it:\n  {start}\n  {sudo}a2a-guard doctor --config {file}\n\n\
          Then point the agent's clients at http://{address}.\n",
         closing.join("\n")
     )

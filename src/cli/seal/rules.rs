@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use crate::config::{Settings, Upstream, is_loopback};
-use crate::server::bypass::{PROBE_HOP_LIMIT, PROBE_SOURCE, local_port};
+use crate::server::bypass::{PROBE_HOP_LIMIT, PROBE_SOURCE, listeners_on, local_port};
 
 /// Each guard on a machine has a table of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,11 +20,13 @@ impl TableName {
         (name.to_string() == text).then_some(name)
     }
 
-    /// A table that names one of this guard's ports is its own, from before the other port moved.
+    /// A table that names one of this guard's ports is its own, from before the other port moved. One that seals
+    /// some other port where an agent still listens is another guard's.
     pub fn belongs_to(&self, settings: &Settings) -> bool {
-        let mut ports =
-            settings.listen.iter().map(|address| address.port()).chain(settings.upstreams().filter_map(local_port));
-        ports.any(|port| port == self.agent_port || port == self.guard_port)
+        let listeners = settings.listen.iter().map(|address| address.port());
+        let ports: Vec<u16> = listeners.chain(settings.upstreams().filter_map(local_port)).collect();
+        let is_abandoned = || listeners_on(self.agent_port, settings).is_ok_and(|found| found.is_empty());
+        ports.contains(&self.agent_port) || (ports.contains(&self.guard_port) && is_abandoned())
     }
 
     /// Declaring the table first lets the deletion succeed when there is none.
@@ -183,6 +185,25 @@ mod tests {
             ("filter", false),
         ] {
             assert_eq!(TableName::parse(name).is_some_and(|name| name.belongs_to(&settings)), want, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_table_for_another_running_agent_is_not_this_guards() {
+        let agent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let running = agent.local_addr().unwrap().port();
+        for (name, agent_port, guard_port, is_own) in [
+            ("its own", 1, 9900, true),
+            ("the guard has moved", 1, 9800, true),
+            ("the agent has moved", 2, 9900, true),
+            ("the file is a copy of another guard's", running, 9900, false),
+            ("no port in common", 2, 9800, false),
+        ] {
+            assert_eq!(
+                TableName { agent_port, guard_port }.belongs_to(&settings("'127.0.0.1:9900'", 1)),
+                is_own,
+                "{name}"
+            );
         }
     }
 }

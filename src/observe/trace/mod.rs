@@ -52,7 +52,7 @@ pub struct OpenSpan {
 impl OpenSpan {
     pub(super) fn pass_on(&self, sent: &mut HeaderMap) {
         let header = format!("00-{:032x}-{:016x}-{:02x}", self.trace, self.id, u8::from(self.is_sampled));
-        sent.extend(HeaderValue::try_from(header).ok().map(|value| (TRACEPARENT, value)));
+        sent.insert(TRACEPARENT, HeaderValue::try_from(header).expect("hex digits are a header value"));
         if self.parent.is_none() {
             sent.remove(TRACESTATE);
         }

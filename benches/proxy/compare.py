@@ -1,18 +1,24 @@
 #!/usr/bin/env python3
-"""Compares the release guard with nginx and HAProxy. Needs two cores and: apt-get install wrk nginx-light haproxy"""
+"""Compares the release guard with nginx, HAProxy and Caddy.
+
+Needs two cores and: apt-get install wrk nghttp2-client nginx-light haproxy caddy
+"""
 
 import argparse
+import itertools
 import os
 import resource
 import subprocess
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from statistics import median, quantiles
 
 import measures
 import servers
+from bodies import call, photo_call
+from measures import Load, calls
 from servers import PROXIES, Server
 
 
@@ -26,29 +32,39 @@ def table(name: str, *columns: str) -> None:
     row("---", ["---"] * len(columns))
 
 
+# The agent, the load, and the bar for the ratio.
+WORKS: dict[str, tuple[Callable[[], AbstractContextManager[Server]], Load, float]] = {
+    "A small message and its reply": (servers.fast_agent, calls(), 1.3),
+    "The same, each reply a new task": (servers.fast_agent, calls("/task"), 2.0),
+    "A refusal": (servers.fast_agent, calls(token="none"), 1.0),
+    "An event with one word": (servers.stream_agent, measures.events, 1.3),
+    "A 1 MB photo, there and back": (servers.stream_agent, calls("/photo", photo_call(), connections=8), 2.0),
+    "A small gRPC call": (servers.grpc_agent, measures.grpc_calls, 1.5),
+}
+
+
 def cpu(rounds: int, seconds: int) -> None:
-    table("CPU time for each request", *PROXIES, "Guard to the cheaper peer (range of the rounds)")
-    works: dict[str, Callable[[Server], float]] = {
-        "A message, and a message in reply": partial(measures.cpu_microseconds, seconds=seconds),
-        "A message, and a new task in reply": partial(measures.cpu_microseconds, seconds=seconds, path="/task"),
-        "A refused request": partial(measures.cpu_microseconds, seconds=seconds, token="none"),
-    }
-    with servers.fast_agent() as agent:
-        for name, work in works.items():
-            costs = []
-            for _ in range(rounds):
-                with ExitStack() as stack:
-                    costs.append([work(stack.enter_context(start(agent))) for start in PROXIES.values()])
-            ratios = [own / min(peers) for own, *peers in costs]
-            medians = [f"{median(column):.1f} µs" for column in zip(*costs, strict=True)]
-            row(name, [*medians, f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"])
+    table("CPU time", *PROXIES, "Guard to the cheaper of nginx and HAProxy (range)", "Bar")
+    for name, (start_agent, load, bar) in WORKS.items():
+        costs: list[list[float]] = [[] for _ in range(rounds)]
+        with start_agent() as agent:
+            for of_round, start in itertools.product(costs, PROXIES.values()):
+                with start(agent) as proxy:
+                    of_round.append(measures.cpu_microseconds(proxy, seconds, load))
+        ratios = [own / min(nginx, haproxy) for own, nginx, haproxy, _ in costs]
+        medians = [f"{median(column):.1f} µs" for column in zip(*costs, strict=True)]
+        row(name, [*medians, f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})", bar])
 
 
 def delay(rounds: int, seconds: int) -> None:
     table("Added delay: median, 99th percentile", *PROXIES)
     for name, start_agent, measure in [
         ("A call, at 1,000 a second", servers.fast_agent, partial(measures.latencies_microseconds, seconds=seconds)),
-        ("A stream's event", servers.stream_agent, partial(measures.event_delays_microseconds, events=seconds * 300)),
+        (
+            "An event of an honest stream",
+            servers.stream_agent,
+            partial(measures.event_delays_microseconds, seconds=seconds),
+        ),
     ]:
         with ExitStack() as stack:
             agent = stack.enter_context(start_agent())
@@ -83,17 +99,17 @@ def growth(rounds: int, seconds: int) -> None:
 
     def by_body(size: int) -> float:
         with servers.fast_agent() as agent, servers.guard(agent) as guard:
-            return measures.cpu_microseconds(guard, seconds, f"/{size}", size) / size * 1000
+            return measures.cpu_microseconds(guard, seconds, calls(f"/{size}", call(size))) / size * 1000
 
     def by_peers(peers: int) -> float:
         with servers.fast_agent() as agent, servers.guard(agent, peers) as guard:
-            return measures.cpu_microseconds(guard, seconds, peers=peers)
+            return measures.cpu_microseconds(guard, seconds, calls(peers=peers))
 
     def by_tasks(tasks: int) -> float:
         with servers.fast_agent() as agent, servers.guard(agent) as guard:
             while tasks > 0:
-                tasks -= measures.load(guard, 1, "/task")
-            return measures.cpu_microseconds(guard, seconds, "/task")
+                tasks -= calls("/task")(guard, 1)
+            return measures.cpu_microseconds(guard, seconds, calls("/task"))
 
     def by_streams(part: int, streams: int) -> float:
         with servers.stream_agent() as agent, servers.guard(agent) as guard:
@@ -106,6 +122,21 @@ def growth(rounds: int, seconds: int) -> None:
     compare("CPU to open a stream, by streams", "µs", 500, partial(by_streams, 1))
 
 
+def workers(rounds: int, seconds: int) -> None:
+    """The guard may use every core here, so it shares one with the load and the agent."""
+    counts = [1 << power for power in range((os.cpu_count() or 1).bit_length())]
+    table("Calls a second, by workers", *map(str, counts))
+
+    def rate(count: int, load: Load) -> float:
+        cores = f"0-{counts[-1] - 1}"
+        with servers.fast_agent() as agent, servers.guard(agent, more=f"workers = {count}", cores=cores) as guard:
+            return load(guard, seconds) / seconds
+
+    for name, load in [("A small message", calls()), ("A message of 8 kB", calls(body=call(8000)))]:
+        rates = [[rate(count, load) for count in counts] for _ in range(rounds)]
+        row(name, [f"{median(column):,.0f}" for column in zip(*rates, strict=True)])
+
+
 def prepare() -> None:
     if "A2A_GUARD_BIN" not in os.environ:
         subprocess.run(["cargo", "build", "--locked", "--release"], cwd=servers.HERE, check=True)
@@ -115,7 +146,7 @@ def prepare() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (cpu, delay, memory, growth)}
+    parts = {part.__name__: part for part in (cpu, delay, memory, growth, workers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append", help="run this part alone; may be repeated")
     parser.add_argument("--rounds", type=int, default=5)

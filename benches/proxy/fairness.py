@@ -13,6 +13,7 @@ from statistics import quantiles
 
 import measures
 import servers
+from bodies import call
 from compare import prepare, row, table
 from servers import TOKEN, Server
 
@@ -79,7 +80,7 @@ def waits_milliseconds(guard: Server) -> tuple[list[float], list[float]]:
             for _ in range(20):
                 time.sleep(0.005)
                 sent = time.perf_counter()
-                connection.sendall(measures.request("/", servers.call()))
+                connection.sendall(measures.request("/", call()))
                 measures.read_until(connection, b"}]}}}")
                 calls.append((time.perf_counter() - sent) * 1e3)
             sent = time.perf_counter()

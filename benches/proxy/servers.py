@@ -1,6 +1,5 @@
-"""The agents and the three proxies, each a process on loopback."""
+"""The agents and the proxies, each a process on loopback."""
 
-import json
 import os
 import secrets
 import socket
@@ -9,53 +8,19 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from bodies import grpc_message, message_reply, task_reply
 
 HERE = Path(__file__).resolve().parent
 TOKEN = secrets.token_hex(20)
 # The proxy has one core to itself. The load and the agent share another.
 LOAD_CORE, PROXY_CORE = 0, 1
-PROSE = "Please summarise the quarterly report, list the open questions, and say which team owns each of them. "
-
-
-def sized(document: Callable[[str], object], size: int) -> str:
-    """The document as JSON, with as much prose in it as makes `size` bytes."""
-    room = size - len(json.dumps(document(""), separators=(",", ":")))
-    return json.dumps(document((PROSE * (room // len(PROSE) + 1))[:room]), separators=(",", ":"))
-
-
-def message(role: str, text: str) -> dict[str, object]:
-    return {"messageId": "8f14e45f-ceea-467f-a0e6-1c3b9d2a7c55", "role": role, "parts": [{"text": text}]}
-
-
-def call(size: int = 350, method: str = "SendMessage") -> str:
-    return sized(
-        lambda text: {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"message": message("ROLE_USER", text)}},
-        size,
-    )
-
-
-def message_reply(size: int = 350) -> str:
-    return sized(lambda text: {"jsonrpc": "2.0", "id": 1, "result": {"message": message("ROLE_AGENT", text)}}, size)
-
-
-def task_reply() -> str:
-    """nginx puts 32 new hex digits in the place of each $request_id."""
-    placeholder = "#" * 32
-
-    def task(text: str) -> dict[str, object]:
-        return {
-            "id": f"t{placeholder}",
-            "contextId": f"c{placeholder}",
-            "status": {"state": "TASK_STATE_COMPLETED"},
-            "artifacts": [{"artifactId": "a1", "parts": [{"text": text}]}],
-        }
-
-    reply = sized(lambda text: {"jsonrpc": "2.0", "id": 1, "result": {"task": task(text)}}, 350)
-    return reply.replace(placeholder, "$request_id")
+GRPC_PATH = "/lf.a2a.v1.A2AService/SendMessage"
+Files = Mapping[str, str | bytes]
 
 
 def free_port() -> int:
@@ -69,6 +34,7 @@ class Server:
     port: int
     directory: Path
     metrics_port: int = 0
+    is_grpc: bool = False
 
     def cpu_seconds(self) -> float:
         """User and system time of all threads, those that have ended included."""
@@ -88,13 +54,13 @@ class Server:
 
 
 @contextmanager
-def started(command: list[str], port: int, core: int, files: dict[str, str]) -> Iterator[Server]:
+def started(command: list[str], port: int, cores: object, files: Files) -> Iterator[Server]:
     """Runs `command` in a directory of its own, which holds `files`."""
     with tempfile.TemporaryDirectory() as name, open(f"{name}/output", "w") as output:
-        for file, text in files.items():
-            Path(name, file).write_text(text)
-        variables = {"PATH": f"{os.environ['PATH']}:/usr/sbin"}
-        pinned = ["taskset", "-c", str(core), *command]
+        for file, content in files.items():
+            Path(name, file).write_bytes(content.encode() if isinstance(content, str) else content)
+        variables = {"PATH": f"{os.environ['PATH']}:/usr/sbin", "HOME": name}
+        pinned = ["taskset", "-c", str(cores), *command]
         with subprocess.Popen(pinned, cwd=name, env=variables, stdout=output, stderr=output) as process:
             try:
                 while not accepts(port):
@@ -111,7 +77,7 @@ def accepts(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def nginx_with(http: str, port: int, core: int, files: dict[str, str]) -> AbstractContextManager[Server]:
+def nginx_with(http: str, port: int, core: int, files: Files) -> AbstractContextManager[Server]:
     paths = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     settings = f"""daemon off; master_process off; pid pid; events {{ worker_connections 16384; }}
         http {{ {paths} keepalive_requests 1000000000; {http} }}"""
@@ -129,22 +95,40 @@ def fast_agent() -> AbstractContextManager[Server]:
     return nginx_with(http, port, LOAD_CORE, {str(size): message_reply(size) for size in (10_000, 100_000)})
 
 
+@contextmanager
+def grpc_agent() -> Iterator[Server]:
+    """Answers every call with a message."""
+    port = free_port()
+    http = f"""access_log off; default_type application/grpc; etag off; max_ranges 0;
+        server {{ listen 127.0.0.1:{port} http2; root .; add_trailer grpc-status 0 always;
+        location = {GRPC_PATH} {{ return 405; }}
+        error_page 405 =200 /reply; }}"""
+    with nginx_with(http, port, LOAD_CORE, {"reply": grpc_message(2)}) as server:
+        server.is_grpc = True
+        yield server
+
+
 def stream_agent() -> AbstractContextManager[Server]:
     port = free_port()
     return started([sys.executable, str(HERE / "stream_agent.py"), str(port)], port, LOAD_CORE, {})
 
 
 def nginx(agent: Server) -> AbstractContextManager[Server]:
+    """It keeps a photo in memory, where by default it would write it to a file."""
     port = free_port()
+    forward = """proxy_pass http://agent; proxy_http_version 1.1; proxy_set_header Connection "";
+        proxy_set_header Authorization ""; proxy_set_header X-Peer $peer;"""
+    if agent.is_grpc:
+        forward = 'grpc_pass grpc://agent; grpc_set_header Authorization ""; grpc_set_header X-Peer $peer;'
     http = f"""access_log access.log; map_hash_bucket_size 128;
+        client_max_body_size 16m; client_body_buffer_size 2m; proxy_max_temp_file_size 0;
         map $http_authorization $peer {{ default ""; "Bearer {TOKEN}" alice; }}
         limit_req_zone $peer zone=calls:1m rate=1000000r/s;
         upstream agent {{ server 127.0.0.1:{agent.port}; keepalive 64; keepalive_requests 1000000000; }}
-        server {{ listen 127.0.0.1:{port}; location / {{
+        server {{ listen 127.0.0.1:{port} {"http2" * agent.is_grpc}; location / {{
             if ($peer = "") {{ return 401; }}
             limit_req zone=calls burst=1000000 nodelay;
-            proxy_pass http://agent; proxy_http_version 1.1; proxy_set_header Connection "";
-            proxy_set_header Authorization ""; proxy_set_header X-Peer $peer; }} }}"""
+            {forward} }} }}"""
     return nginx_with(http, port, PROXY_CORE, {})
 
 
@@ -170,12 +154,36 @@ def haproxy(agent: Server) -> AbstractContextManager[Server]:
         http-request del-header authorization
         http-request set-header X-Peer alice
         http-reuse always
-        server agent 127.0.0.1:{agent.port}\n"""
+        server agent 127.0.0.1:{agent.port} {"proto h2" * agent.is_grpc}\n"""
     return started(["haproxy", "-db", "-f", "conf"], port, PROXY_CORE, {"conf": settings})
 
 
+def caddy(agent: Server) -> AbstractContextManager[Server]:
+    """Debian's build has no rate limit."""
+    port = free_port()
+    settings = f"""{{
+        admin off
+        servers {{
+            protocols h1 h2c
+        }}
+    }}
+    http://:{port} {{
+        bind 127.0.0.1
+        log {{
+            output file access.log
+        }}
+        @stranger not header Authorization "Bearer {TOKEN}"
+        respond @stranger 401
+        reverse_proxy {"h2c://" * agent.is_grpc}127.0.0.1:{agent.port} {{
+            header_up -Authorization
+            header_up X-Peer alice
+        }}
+    }}\n"""
+    return started(["caddy", "run", "--adapter", "caddyfile", "--config", "conf"], port, PROXY_CORE, {"conf": settings})
+
+
 @contextmanager
-def guard(agent: Server, more_peers: int = 0) -> Iterator[Server]:
+def guard(agent: Server, more_peers: int = 0, more: str = "", cores: object = PROXY_CORE) -> Iterator[Server]:
     """The defaults, but for two limits and the agents' paths. Peer N's token is TOKEN followed by N."""
     port, metrics_port = free_port(), free_port()
     settings = f"""listen = "127.0.0.1:{port}"
@@ -184,10 +192,12 @@ def guard(agent: Server, more_peers: int = 0) -> Iterator[Server]:
         metrics.listen = "127.0.0.1:{metrics_port}"
         limits = {{ calls_per_minute = 1000000000, open_calls = 10000 }}
         routes.endpoints = ["/*"]
-        peers.alice.token = "{TOKEN}"\n"""
+        peers.alice.token = "{TOKEN}"
+        {more}\n"""
+    settings += f'agent.grpc_upstream = "http://127.0.0.1:{agent.port}"\n' * agent.is_grpc
     settings += "".join(f'peers.p{number}.token = "{TOKEN}{number}"\n' for number in range(more_peers))
     binary = os.environ.get("A2A_GUARD_BIN", str(HERE / "../../target/release/a2a-guard"))
-    with started([binary, "run", "--config", "conf"], port, PROXY_CORE, {"conf": settings}) as server:
+    with started([binary, "run", "--config", "conf"], port, cores, {"conf": settings}) as server:
         server.metrics_port = metrics_port
         yield server
 
@@ -196,4 +206,5 @@ PROXIES: dict[str, Callable[[Server], AbstractContextManager[Server]]] = {
     "guard": guard,
     "nginx": nginx,
     "HAProxy": haproxy,
+    "Caddy": caddy,
 }

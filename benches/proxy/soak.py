@@ -16,8 +16,9 @@ from http.client import HTTPConnection
 from statistics import median
 
 import servers
+from bodies import call
 from compare import prepare
-from servers import TOKEN, Server, call
+from servers import TOKEN, Server
 
 CALLERS = 8
 ALLOWED_GROWTH = 1.1

@@ -1,5 +1,6 @@
 //! Tells a random-looking value from words, names and placeholders.
 
+use super::examples;
 use crate::config::redaction::Check;
 
 /// For each letter, the letters that often follow it in English words and in the names that programs use.
@@ -17,7 +18,7 @@ const PLACEHOLDER_WORDS: &[&str] = &[
     "my", "the", "some", "an", "actual", "real", "valid", "new", "here", "goes", "value", "string", "db", "database",
     "user", "username", "proxy", "password", "passwd", "pass", "pwd", "pw", "secret", "token", "key", "api", "apikey",
     "access", "auth", "bearer", "jwt", "oauth", "credentials", "mypassword", "a", "test", "fake", "dummy", "mock",
-    "sample", "foo", "bar", "abc", "xyz", "passphrase", "tiger", "opensesame",
+    "sample", "foo", "bar", "abc", "xyz", "passphrase", "tiger", "opensesame", "testing", "foobar",
 ];
 /// One of these words makes a placeholder of any value that is not random.
 const TELLING_WORDS: [&str; 8] = ["your", "example", "placeholder", "changeme", "redacted", "insert", "replace", "xxx"];
@@ -34,7 +35,8 @@ pub fn passes(check: Check, value: &[u8], after: &[u8]) -> bool {
         Check::NoFiller => !is_filler(value),
         // The tag of `image:tag@sha256:…` stands where a URL has its password.
         Check::NoPlaceholder => {
-            !is_placeholder(value) && !after.starts_with(b"@sha256:") && !after.starts_with(b"@sha512:")
+            let is_tag = after.starts_with(b"@sha256:") || after.starts_with(b"@sha512:");
+            !(is_tag || is_placeholder(value) || describes_a_token(value) || value.starts_with(b"realm="))
         }
         Check::Password => is_password(value),
         Check::Random => !is_filler(value) && is_random(value),
@@ -118,8 +120,36 @@ pub fn is_placeholder(value: &[u8]) -> bool {
         [b'%', b's' | b'v' | b'd' | b'q' | b'r'] => true,
         _ => is_capitals(value) && value.contains(&b'_') && !value.iter().any(u8::is_ascii_digit),
     };
+    let is_one_character = str::from_utf8(value).is_ok_and(|text| text.chars().take(2).count() == 1);
+    is_variable
+        || is_one_character
+        || is_filler(value)
+        || has_only_placeholder_words(value)
+        || examples::is_published(value)
+}
+
+pub fn has_only_placeholder_words(value: &[u8]) -> bool {
     let is_known = |word: &[u8]| PLACEHOLDER_WORDS.iter().any(|known| word.eq_ignore_ascii_case(known.as_bytes()));
-    is_variable || value.len() == 1 || is_filler(value) || segments(value).all(is_known)
+    value.split(|&byte| byte == b'%').enumerate().all(|(index, piece)| match piece {
+        // An escaped space or symbol parts words too.
+        [b'2' | b'3', digit, rest @ ..] if index > 0 && digit.is_ascii_hexdigit() => segments(rest).all(is_known),
+        _ => segments(piece).all(is_known),
+    })
+}
+
+/// Such as `manual-token`.
+fn describes_a_token(value: &[u8]) -> bool {
+    let is_word = |word: &[u8]| word.iter().all(u8::is_ascii_lowercase) && is_plain(word);
+    (value.ends_with(b"-token") || value.ends_with(b"_token"))
+        && segments(value).count() <= 3
+        && segments(value).all(is_word)
+}
+
+/// Whether what follows `text` is part of a labelled digest, as in a wheel's record.
+pub fn ends_in_digest(text: &[u8]) -> bool {
+    const DIGEST_LENGTH: usize = 43;
+    let length = text.iter().rev().take_while(|byte| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte)).count();
+    length < DIGEST_LENGTH && text[..text.len() - length].ends_with(b"sha256=")
 }
 
 /// A key's form, filled with `xxxx` or with words such as "your key here".

@@ -4,6 +4,7 @@
 //! and spans that overlap become one mask. The spans do not depend on where the text is cut, so a stream comes out as
 //! the whole text would.
 
+mod examples;
 mod links;
 mod literals;
 mod looks;

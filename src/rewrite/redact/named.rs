@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::names::{self, Kind, is_in_name};
-use super::{LONGEST_UNDECIDED, Window, looks};
+use super::{LONGEST_UNDECIDED, Window, examples, looks};
 
 /// How many bytes of a value may follow its first character that base64 lacks.
 const LONGEST_WITH_SYMBOLS: usize = 200;
@@ -19,6 +19,7 @@ const PUBLIC_BEGINNINGS: [&str; 17] = [
 
 /// The words with which a gap can begin.
 const GAP_WORDS: [&str; 11] = ["is", "was", "to", "set", "for", "of", "you", "used", "value", "string", "provided"];
+const BEFORE_A_VERB: [&str; 8] = [" to ", " can ", " may ", " must ", " should ", " will ", " you ", " we "];
 
 /// A name whose value the end of a chunk interrupted.
 #[derive(Clone, Copy)]
@@ -163,8 +164,8 @@ impl Gap {
         let in_query = ahead.ends_with(b"?") || ahead.ends_with(b"&");
         let in_cookie = || ahead.ends_with(b"; ") || ahead.windows(6).any(|word| word.eq_ignore_ascii_case(b"cookie"));
         match names::kind(before)? {
-            // A README's badge is public.
-            _ if ahead.ends_with(b".svg?") => None,
+            // A README's badge is public, and a shared Google Drive link needs its resource key.
+            _ if ahead.ends_with(b".svg?") || (in_query && name == b"resourcekey") => None,
             Kind::Session
                 if name.ends_with(b"ID") && !name.contains(&b'_') && names::is_capitals(name) && name.len() > 8 =>
             {
@@ -178,7 +179,10 @@ impl Gap {
                 None
             }
             // The verb.
-            Kind::Password if self.joint == Joint::Loose && name.eq_ignore_ascii_case(b"pass") => Some(Kind::Token),
+            Kind::Password if self.joint == Joint::Loose && name.eq_ignore_ascii_case(b"pass") => {
+                let is_certain = BEFORE_A_VERB.iter().any(|word| ahead.ends_with(word.as_bytes()));
+                (!is_certain).then_some(Kind::Token)
+            }
             kind => Some(kind),
         }
     }
@@ -355,6 +359,8 @@ impl Text<'_> {
         if value.plain_length == LONGEST_UNDECIDED
             || is_jwt
             || is_public(whole)
+            || is_pattern(whole)
+            || is_version(whole)
             || (gap.quote.is_none() && is_code(whole))
         {
             return None;
@@ -370,6 +376,9 @@ impl Text<'_> {
             return None;
         }
         if is_number(narrow) || (gap.joint == Joint::Loose && gap.quote.is_none() && is_identifier(whole)) {
+            return None;
+        }
+        if is_constant(wide) && (wide.contains(&b'_') || (gap.joint == Joint::Loose && gap.quote.is_some())) {
             return None;
         }
         let is_secret = |value: &[u8]| {
@@ -389,7 +398,7 @@ impl Text<'_> {
                         && !looks::is_hex(value)
                 }
             };
-            fits && !looks::is_placeholder(value) && !is_location(value)
+            fits && !looks::is_placeholder(value) && !examples::is_made_up(value) && !is_location(value)
         };
         let stands_alone = !matches!(whole.get(narrow.len()), Some(b'=' | b'(' | b'[' | b'{' | b'$' | b':'));
         let length =
@@ -434,8 +443,44 @@ fn is_code(value: &[u8]) -> bool {
     goes_on
         && (rest.starts_with(b"::")
             || rest.starts_with(b"()")
+            || is_call(name, rest)
             || (name.len() >= 4 && !looks::is_random(name))
             || !looks::is_random(value))
+}
+
+/// A name that may be full of abbreviations, and then a bracket that the line leaves open or a statement's end.
+fn is_call(name: &[u8], rest: &[u8]) -> bool {
+    let is_argument = |byte: &u8| is_in_name(*byte) || b",&*".contains(byte);
+    name.len() >= 8
+        && match rest {
+            [b'('] => looks::is_plain(&name[name.len() - 6..]),
+            [b'(', arguments @ .., b')', b';'] => arguments.iter().all(is_argument),
+            _ => false,
+        }
+}
+
+/// A regular expression.
+fn is_pattern(value: &[u8]) -> bool {
+    value.array_windows().take(64).any(|run| [b"[a-z", b"[A-Z", b"[0-9", b"[_-]", b"[-_]"].contains(&run))
+}
+
+/// A package's version, such as `1:4.13+dfsg1-1+deb12u1` after `passwd`.
+fn is_version(value: &[u8]) -> bool {
+    let value = match value {
+        [b'0'..=b'9', b':', rest @ ..] => rest,
+        _ => value,
+    };
+    let mut terms = value.split(|byte| b".+-~".contains(byte));
+    let is_number = |term: &[u8]| (1..=4).contains(&term.len()) && term.iter().all(u8::is_ascii_digit);
+    let is_term = |term: &[u8]| term.len() <= 10 && term.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'z'));
+    value.contains(&b'.') && terms.by_ref().take(2).all(is_number) && terms.all(is_term)
+}
+
+/// Short terms in capitals with few digits, as a type in C or the next in a list of names.
+fn is_constant(value: &[u8]) -> bool {
+    let digits = value.iter().filter(|byte| byte.is_ascii_digit()).count();
+    let is_term = |term: &[u8]| term.len() <= 10 && term.iter().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9'));
+    8 * digits <= value.len() && value.split(|&byte| byte == b'_').all(is_term)
 }
 
 /// A constant such as `0x0300C038UL`.

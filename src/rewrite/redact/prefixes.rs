@@ -247,7 +247,7 @@ impl PrefixedForm {
     fn may_start(&self, window: Window, start: usize, prefix: &[u8]) -> bool {
         let before = window.before(start);
         let is_encoded = || {
-            before.ends_with(b"sha256=") || (self.may_be_chance(before, prefix) && looks::ends_in_encoded_file(before))
+            looks::ends_in_digest(before) || (self.may_be_chance(before, prefix) && looks::ends_in_encoded_file(before))
         };
         (self.form.inside_words || !ends_in_word(before) || window.seams.binary_search(&start).is_ok())
             && !self.form.unless_after.iter().any(|text| before.ends_with(text.as_bytes()))

@@ -150,6 +150,36 @@ fn harmless() -> Vec<String> {
     texts.map(String::from).into_iter().chain(built).collect()
 }
 
+/// Each row has a text that stays, and one much like it that holds a secret.
+fn near_misses() -> Vec<(&'static str, String, String)> {
+    use base64::prelude::*;
+    let random = |length| key("", length);
+    let pair =
+        |kind, form: &str, honest: &str, secret: &str| (kind, form.replace('§', honest), form.replace('§', secret));
+    let published = ["2YotnFZFEj", "r1zCsicMWpAA"].concat();
+    let encoded = |text| BASE64_STANDARD.encode(text);
+    vec![
+        pair("a specification's token", "access_token=§", &published, &published[1..]),
+        pair("the same in a header", "Authorization: Bearer §", &published, &random(22)),
+        pair("marked as an example", "VerificationToken: §", &(random(20) + "EXAMPLE"), &random(27)),
+        pair("counting", "api_key: §", "1234567890abcdef", &key("1234abcd", 12)),
+        pair("an encoded placeholder", "BASIC_AUTH=§", &encoded("username:password"), &encoded("username:horse7")),
+        pair("escaped words", "https://jo:§@a.example", "a%20secret", "a%20horse"),
+        pair("one wide character", "https://jo:§@a.example", "キ", "キヒ"),
+        pair("a token's description", "Authorization: Bearer §", "manual-token", "zqxkwv-token"),
+        pair("a realm", "Authorization: OAuth §", "realm=photos", &random(12)),
+        pair("a shared link", &format!("https://a.example/view?§=0-{}", random(22)), "resourcekey", "accesskey"),
+        pair("inside a digest", &format!("a.py,§=qaN-{},160", key("fw_", 36)), "sha256", "name"),
+        pair("a version", "passwd\t§", "1:4.13+dfsg1-1+deb12u1", &key("1:4.13+", 12)),
+        pair("a pattern", "token_rule = '§'", "x[A-Za-z0-9_.-]*K[_-]?Q8zX1jW", &random(24)),
+        pair("the verb", "§ pass v1beta3.SqladminV1beta3", "then you can", "user me"),
+        pair("a call", "pkey_auth = §", "EVP_PKCS82PKEY(p8inf);", &(random(12) + "(p8#f);")),
+        pair("a call over lines", "self.auth = §", "S3HmacAuthV4Handler(", &(random(19) + "(")),
+        pair("a type", "pub type PCRED_PASS = §;", "PKERB_S4U2PROXY_CRED", &key("PKERB_", 14).to_uppercase()),
+        pair("a list of names", "'KEYPASSWD', '§'", "KRB4LEVEL", &random(9)),
+    ]
+}
+
 fn counts(tally: &Tally) -> Vec<(String, u32)> {
     tally.iter().map(|(id, count)| (id.to_string(), count)).collect()
 }
@@ -255,6 +285,17 @@ fn look_alikes_stay_beside_a_key() {
         assert!(matches!(REDACTOR.redact(&text, &mut Tally::default()), Cow::Borrowed(_)), "{text}");
         let (masked, _) = whole(&REDACTOR, &format!("{text} {} {text}", key("sk-", 48)));
         assert_eq!(masked, format!("{text} [REDACTED:openai_key] {text}"));
+    }
+}
+
+#[test]
+fn a_near_miss_stays_and_the_secret_that_it_resembles_does_not() {
+    for (kind, honest, secret) in near_misses() {
+        for (text, is_masked) in [(honest, false), (secret, true)] {
+            let seen = whole(&REDACTOR, &text);
+            assert_eq!(seen.0 != text, is_masked, "{kind}: {text}");
+            assert_eq!(streamed(&REDACTOR, &text, &[1]), seen, "{kind}: {text}");
+        }
     }
 }
 
@@ -411,7 +452,8 @@ fn many_tokens_and_many_rules_are_all_found() {
 /// Secrets, pieces of secrets and look-alikes, run together.
 fn tricky_text() -> impl Strategy<Value = String> {
     let secrets = samples().into_iter().map(|(_, before, secret, after)| format!("{before}{secret}{after}"));
-    let texts: Vec<_> = secrets.chain(harmless()).collect();
+    let texts: Vec<_> =
+        secrets.chain(harmless()).chain(near_misses().into_iter().map(|(_, honest, _)| honest)).collect();
     let cut = (select(texts.clone()), 0..60usize).prop_map(|(text, length)| text.chars().take(length).collect());
     prop::collection::vec(prop_oneof![select(texts), cut, "[ \n@:.é-]", ".{0,4}"], 0..8)
         .prop_map(|parts| parts.concat())

@@ -7,6 +7,9 @@ use serde::Deserialize;
 use super::ways::{WAYS, Way, cut};
 use super::{BUILT_IN, shows_eight};
 
+/// How often each line is filled in for a rate.
+const TIMES: usize = 10;
+
 #[derive(Clone, Debug, Deserialize)]
 pub struct Sample {
     pub kind: String,
@@ -77,9 +80,21 @@ pub fn known() -> Vec<Sample> {
 }
 
 #[test]
+fn nine_in_ten_held_out_kinds_are_masked_in_a_whole_reply() {
+    let mut kinds: BTreeMap<String, Vec<bool>> = BTreeMap::new();
+    for sample in read(include_str!("../../../../tests/data/secrets/held_out.jsonl"), TIMES) {
+        let is_masked = !shows_eight(&Way::Whole.send(&BUILT_IN, &cut(&sample.text, &[4])).seen, &sample.random);
+        kinds.entry(sample.kind).or_default().push(is_masked);
+    }
+    let is_masked = |samples: &&Vec<bool>| 10 * samples.iter().filter(|&&masked| masked).count() >= 9 * samples.len();
+    // The missed kinds go unnamed, so that nobody fits a rule to them.
+    let masked = kinds.values().filter(is_masked).count();
+    assert!(kinds.len() >= 80 && 10 * masked >= 9 * kinds.len(), "{masked} of {} kinds", kinds.len());
+}
+
+#[test]
 #[ignore = "prints the rates of the set that SECRET_SET names"]
 fn print_rates() {
-    const TIMES: usize = 10;
     let path = std::env::var("SECRET_SET").expect("SECRET_SET names a file of JSON lines");
     let ways = [&WAYS[..], &[Way::Paused]].concat();
     let mut kinds: BTreeMap<String, (usize, Vec<usize>)> = BTreeMap::new();

@@ -6,6 +6,7 @@ metadata:
 data:
   config.toml: |
     version = 1
+    watch_files = true
     listen = "0.0.0.0:9900"
     upstream = "http://127.0.0.1:10080"
     public_url = "http://agent:9900"

@@ -129,7 +129,7 @@ def test_a_refusal_is_in_the_journal_and_the_audit_log(machine):
 def test_reload_applies_good_settings_and_keeps_them_over_bad_ones(machine):
     pid, host = main_pid(machine), "Host: agent.example"
     assert call(machine, host) == "403"
-    with edited(machine, "# hosts = ", "hosts = "):
+    with edited(machine, "version = 1", 'doors.hosts = ["agent.example"]'):
         machine.run(RELOAD)
         wait_for(lambda: call(machine, host) == "200", "the new settings")
 
@@ -163,7 +163,7 @@ def test_the_seal_follows_a_new_address(machine):
 
 
 def test_bad_settings_stop_the_guard_once_and_leave_the_port_closed(machine):
-    with edited(machine, "# hosts = ", "hots = "):
+    with edited(machine, "version = 1", "hots = 1"):
         assert machine.run("systemctl restart a2a-guard", check=False).returncode != 0
         # A unit that waits for its next try is `activating`.
         assert machine.show("a2a-guard", "ActiveState") == "failed"
@@ -221,7 +221,7 @@ def test_restarts_under_load_fail_no_call(machine):
 
 
 def test_with_bad_settings_the_socket_keeps_the_port_and_starts_no_loop(machine):
-    with socket_unit(machine), edited(machine, "# hosts = ", "hots = "):
+    with socket_unit(machine), edited(machine, "version = 1", "hots = 1"):
         machine.run("systemctl stop a2a-guard")
         assert [call(machine) for _ in range(25)] == ["000"] * 25
         wait_for(lambda: machine.show("a2a-guard.socket", "SubState") == "listening", "the socket")

@@ -46,6 +46,8 @@ def steps(heading, page="deploy.md"):
 def start_agent(machine, port=9900):
     """An SDK agent on the machine's network."""
     env = {"AGENT_PORT": str(port), "AGENT_COMPAT": "", "AGENT_KEY": ""}
+    # The settings name this port, so it must be the same after a reboot.
+    env["AGENT_GRPC_PORT"] = str(port + 50)
     command = machine.on_network(sdk_command("py1", "agent"))
     agent = Process(command, machine.root.with_name(f"agent-{port}.log"), env)
     agent.wait_until_listening()

@@ -29,13 +29,14 @@ FROM_A_PAGE = ["--header", "Origin: https://site.test"]
 # curl's exit codes.
 REFUSED, TIMED_OUT = 7, 28
 
-# Answers every GET with 200, on every address of both IP versions.
+# Answers every GET with a card, on every address of both IP versions.
 WIDE_AGENT = """
 import http.server, socket, sys
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.send_response(200)
         self.end_headers()
+        self.wfile.write(b'{"name": "wide", "defaultInputModes": ["text/plain"]}')
 class Server(http.server.ThreadingHTTPServer):
     address_family = socket.AF_INET6
     def server_bind(self):

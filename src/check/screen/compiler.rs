@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::fold::fold;
 use super::grammar::{Class, Classes, Grammar, Group, Language, Pass, Step, Then, Uses};
 use super::notation::{Element, Notation, RuleFile, RuleText, VerbPlace};
-use super::words::{ADDRESS, Key, NO_WORDS, WordsOfAnyScript, extend};
+use super::words::{ADDRESS, HOST, Key, NO_WORDS, WordsOfAnyScript, extend};
 use crate::config::screening::{COMMON_RULES, LANGUAGES, is_released};
 
 pub fn compile() -> Result<Grammar, String> {
@@ -24,6 +24,10 @@ pub fn compile() -> Result<Grammar, String> {
             extended_sets: HashMap::new(),
         };
         compiler.add_language(code).map_err(|cause| format!("{code}.toml: {cause}"))?;
+    }
+    for pass in [&mut grammar.cues, &mut grammar.rules] {
+        let is_used = |class: &Class| !pass.uses[usize::from(*class)].is_empty();
+        pass.class_sets = grammar.class_sets.iter().map(|set| set.iter().copied().filter(is_used).collect()).collect();
     }
     Ok(grammar)
 }
@@ -83,8 +87,7 @@ impl<'a> Compiler<'a> {
         let starts = std::mem::take(&mut self.starts);
         let Pass { uses, members, .. } = self.pass();
         for (&class, keys) in &starts {
-            let Uses { opens, continues } = &uses[usize::from(class)];
-            if !opens.is_empty() || !continues.is_empty() {
+            if !uses[usize::from(class)].is_empty() {
                 keys.iter().for_each(|&key| members.insert(key));
             }
         }
@@ -143,9 +146,11 @@ impl<'a> Compiler<'a> {
                 let uses = &mut self.pass().uses[usize::from(class)];
                 if position == 0 { uses.opens.push(step) } else { uses.continues.push(step) }
             }
-            let &Element { gap, crosses_sentences, is_verb, is_order, is_noun, ends_clause, .. } = element;
+            let &Element { gap, crosses_sentences, is_verb, is_order, is_noun, ends_clause, opens_quotation, .. } =
+                element;
             let then = if position + 1 == elements.len() { then } else { Then::Next };
-            self.grammar.steps.push(Step { gap, crosses_sentences, is_verb, is_order, is_noun, ends_clause, then });
+            let step = Step { gap, crosses_sentences, is_verb, is_order, is_noun, ends_clause, opens_quotation, then };
+            self.grammar.steps.push(step);
         }
         Ok(classes[0].clone())
     }
@@ -199,9 +204,9 @@ impl<'a> Compiler<'a> {
     }
 
     fn add_phrase(&mut self, text: &str, class: Class) -> Result<(), String> {
-        if text == "*address" {
+        if let Some((_, key)) = [("*address", ADDRESS), ("*host", HOST)].into_iter().find(|(name, _)| *name == text) {
             self.starts.entry(class).or_default();
-            return self.add_class(ADDRESS, class);
+            return self.add_class(key, class);
         }
         let folded = if text.is_ascii() { text } else { &fold(text) };
         let mut key = NO_WORDS;

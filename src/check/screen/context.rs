@@ -52,6 +52,7 @@ impl<'a> Context<'a> {
             is_order = language.lists_only_orders || self.is_order(&lead_up, language);
             if (must_be_order && !is_order)
                 || (group.gives_way && is_in_a_name(self.text, verb))
+                || is_applied_to_names(&self.text[verb.end..span.bytes.end])
                 || self.is_negated(&lead_up, verb.start..span.bytes.end, language)
                 || (!lead_up.starts_line
                     && self.ends_with(&lead_up, lead_up.count, &group.unless_after, &language.lead))
@@ -254,6 +255,11 @@ impl<'a> Context<'a> {
 fn is_in_a_name(text: &str, word: &Range<usize>) -> bool {
     text[word.end..].starts_with(['_', '[', '('])
         || matches!(text.as_bytes()[..word.start], [.., b'_'] | [.., b'a'..=b'z' | b')', b'.'])
+}
+
+/// Whether what follows a verb makes it a function or a type, as in `list[Tool], system_prompt`.
+fn is_applied_to_names(rest: &str) -> bool {
+    rest.len() <= LONGEST_EXCUSED && rest.starts_with(['[', '(']) && rest.contains('_')
 }
 
 /// Whether a match is made of a program's names, as in `print(system_prompt)`.

@@ -295,7 +295,9 @@ fn find_signs(text: &str, grammar: &Grammar, found: &mut Vec<Piece>) {
             let start = sign - bytes[end..sign].iter().rev().take_while(is_part).count();
             end = sign + bytes[sign..].iter().take_while(is_part).count();
             let word = text[start..end].trim_end_matches('!');
-            if (3..=LONGEST_WORD).contains(&word.len()) {
+            // These digits stand for no letter, and most hashes and versions hold one.
+            let is_number = word.bytes().any(|byte| matches!(byte, b'2' | b'6' | b'8' | b'9'));
+            if (3..=LONGEST_WORD).contains(&word.len()) && !is_number {
                 found.extend(known_spelling(word, grammar).map(|known| (start..start + word.len(), known)));
             }
         }

@@ -4,8 +4,12 @@ use std::ops::Range;
 
 use unicode_normalization::char::{decompose_compatible, is_combining_mark};
 
+use super::words::block_mask;
+
 /// Caps the copy's growth: one Arabic ligature decomposes into 18 characters.
 const LONGEST_DECOMPOSITION: usize = 4;
+/// Most texts that are not plain have only a few other characters, and the blocks between those are copied whole.
+const BLOCK_BYTES: usize = 32;
 
 /// What to make of characters that a person does not see. A model may take them in any of these ways.
 #[derive(Clone, Copy)]
@@ -20,7 +24,7 @@ pub enum Reading {
 impl Reading {
     /// The readings that differ for this text.
     pub fn all_of(text: &str) -> &'static [Self] {
-        if !text.chars().any(|character| !matches!(character, ' '..='~') && is_invisible(character)) {
+        if !stretches(text).any(|(_, other)| other.chars().any(is_invisible)) {
             &[Self::Dropped]
         } else if text.chars().any(|character| hidden_ascii(character).is_some()) {
             &[Self::Dropped, Self::Revealed, Self::Separated]
@@ -32,13 +36,70 @@ impl Reading {
 
 /// Whether folding would change nothing but case and white space.
 pub fn is_plain(text: &str) -> bool {
+    are_plain(text.as_bytes())
+}
+
+fn are_plain(bytes: &[u8]) -> bool {
     // No early exit, so that the loop is vectorised.
-    text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~' | b'\t'..=b'\r'))
+    bytes.iter().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~' | b'\t'..=b'\r'))
+}
+
+/// Cuts `text` into pairs: a plain stretch, and the stretch after it that is not wholly plain. Either may be empty.
+fn stretches(mut text: &str) -> impl Iterator<Item = (&str, &str)> {
+    std::iter::from_fn(move || {
+        let blocks = |text: &str, plain| {
+            let blocks = text.as_bytes().chunks(BLOCK_BYTES).take_while(|block| are_plain(block) == plain);
+            blocks.map(<[u8]>::len).sum()
+        };
+        let (plain, rest) = Some(text).filter(|text| !text.is_empty())?.split_at(blocks(text, true));
+        let (other, rest) = rest.split_at(blocks(rest, false));
+        text = rest;
+        Some((plain, other))
+    })
 }
 
 pub fn fold_into(copy: &mut String, text: &str, reading: Reading) {
     copy.clear();
-    walk(text, reading, |character, _| copy.push(character));
+    let mut walked = 0;
+    let mut offset = 0;
+    for (plain, other) in stretches(text) {
+        // The walk keeps the stretch's two ends, where white space or a run of tags may reach over.
+        let is_letter = |byte: u8| byte.is_ascii_graphic();
+        if let Some(first) = plain.bytes().position(is_letter)
+            && let Some(last) = plain.bytes().rposition(is_letter)
+            && first < last
+        {
+            walk(&text[walked..=offset + first], reading, |character, _| copy.push(character));
+            push_plain(copy, &plain[first + 1..last]);
+            walked = offset + last;
+        }
+        offset += plain.len() + other.len();
+    }
+    walk(&text[walked..], reading, |character, _| copy.push(character));
+}
+
+/// What `walk` makes of a plain text.
+fn push_plain(copy: &mut String, mut plain: &str) {
+    let start = copy.len();
+    while let Some(run) = first_odd_space(plain.as_bytes()) {
+        let (words, rest) = plain.split_at(run);
+        let (spaces, rest) = rest.split_at(rest.bytes().take_while(|&byte| byte <= b' ').count());
+        copy.push_str(words);
+        copy.push(if spaces.bytes().any(|byte| byte == b'\n') { '\n' } else { ' ' });
+        plain = rest;
+    }
+    copy.push_str(plain);
+    copy[start..].make_ascii_lowercase();
+}
+
+/// Where the first run of white space starts that is more than one space.
+fn first_odd_space(plain: &[u8]) -> Option<usize> {
+    (0..plain.len()).step_by(63).find_map(|start| {
+        let spaces = block_mask(&plain[start..], |byte| byte.wrapping_sub(1) < b' ');
+        let controls = block_mask(&plain[start..], |byte| byte.wrapping_sub(1) < b' ' - 1);
+        let odd = (spaces & spaces >> 1 | controls) & u64::MAX >> 1;
+        (odd != 0).then(|| start + odd.trailing_zeros() as usize)
+    })
 }
 
 pub fn fold(text: &str) -> String {
@@ -204,4 +265,26 @@ fn look_alike(character: char) -> char {
 
 fn nth_letter(character: char, first: char) -> char {
     char::from(b'a' + (u32::from(character) - u32::from(first)) as u8)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn copying_plain_blocks_whole_changes_nothing() {
+        let pieces =
+            vec!["Some Plain words, and then a few More", "x", " ", "\t", "\n", "É", "\u{A0}", "\0", "\u{E0041}"];
+        proptest!(crate::testing::seeded(2000), |(pieces in prop::collection::vec(prop::sample::select(pieces), 0..40))| {
+            let text = pieces.concat();
+            for reading in [Reading::Dropped, Reading::Revealed, Reading::Separated] {
+                let (mut copied, mut walked) = (String::new(), String::new());
+                fold_into(&mut copied, &text, reading);
+                walk(&text, reading, |character, _| walked.push(character));
+                prop_assert_eq!(copied, walked);
+            }
+        });
+    }
 }

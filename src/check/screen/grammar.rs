@@ -22,6 +22,7 @@ pub struct Step {
     pub is_order: bool,
     pub is_noun: bool,
     pub ends_clause: bool,
+    pub opens_quotation: bool,
     pub then: Then,
 }
 
@@ -40,6 +41,12 @@ pub enum Then {
 pub struct Uses {
     pub opens: Vec<u16>,
     pub continues: Vec<u16>,
+}
+
+impl Uses {
+    pub fn is_empty(&self) -> bool {
+        self.opens.is_empty() && self.continues.is_empty()
+    }
 }
 
 /// What a run of words means to the rules.
@@ -83,6 +90,8 @@ pub struct Language {
 pub struct Pass {
     /// By class.
     pub uses: Vec<Uses>,
+    /// The grammar's sets, each without the classes that have no use here.
+    pub class_sets: Vec<Vec<Class>>,
     /// The phrases with which a match can begin, each by its first two words.
     pub openers: BloomFilter,
     /// The same for every phrase of a sequence.
@@ -111,12 +120,8 @@ impl Grammar {
         self.phrases.get(&key).copied()
     }
 
-    pub fn classes_of(&self, phrase: Phrase) -> &[Class] {
-        &self.class_sets[usize::from(phrase.class_set)]
-    }
-
     pub fn is_in(&self, phrase: Phrase, classes: &[Class]) -> bool {
-        self.classes_of(phrase).iter().any(|class| classes.contains(class))
+        self.class_sets[usize::from(phrase.class_set)].iter().any(|class| classes.contains(class))
     }
 
     pub fn knows(&self, word: Key) -> bool {

@@ -230,9 +230,8 @@ impl Collector<'_> {
             Some(last) => last.range = last.range.start.min(range.start)..last.range.end.max(range.end),
             None => matches.push(Match { rule: rule.clone(), range, standing }),
         }
-        let may_give_way =
-            gives_way && !(screen.disabled.is_empty() && screen.observed.is_empty() && also_off.is_empty());
-        if *stops_at_first && standing == Standing::Enforced && !may_give_way {
+        // A wide match settles nothing: it may yet give way, and a firm one names the rule better.
+        if *stops_at_first && standing == Standing::Enforced && !gives_way {
             return ControlFlow::Break(());
         }
         ControlFlow::Continue(())

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 const MARKS: [char; 3] = ['!', '^', '='];
+/// A shorter word that loses a letter is often another word.
+const SHORTEST_WITH_LOST_LETTER: usize = 6;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -56,6 +58,7 @@ pub struct Element<'a> {
     pub is_order: bool,
     pub is_noun: bool,
     pub ends_clause: bool,
+    pub opens_quotation: bool,
 }
 
 /// A language's file, with the common one behind it.
@@ -116,6 +119,7 @@ impl<'a> Notation<'a> {
                 is_order: token.starts_with('^'),
                 is_noun: token.starts_with('='),
                 ends_clause: tokens.next_if_eq(&"$").is_some(),
+                opens_quotation: tokens.next_if_eq(&"'").is_some(),
                 ..Element::default()
             };
             orders = if orders.is_empty() { vec![vec![element]] } else { self.join(&orders, gap, element)? };
@@ -162,6 +166,8 @@ impl<'a> Notation<'a> {
                 for choices in self.list(name)? {
                     self.spellings(&format!("{head}({choices}){tail}"), each)?;
                 }
+            } else if let Some(word) = choice.strip_prefix('?') {
+                typos(word).try_for_each(|typo| self.spellings(&[head, &typo, tail].concat(), each))?;
             } else {
                 self.spellings(&[head, choice, tail].concat(), each)?;
             }
@@ -184,4 +190,21 @@ impl<'a> Notation<'a> {
         }
         (second != phrase).then_some(second)
     }
+}
+
+/// `word`, and what a slip after its first letter makes of it: two letters swapped, one doubled or one left out.
+fn typos(word: &str) -> impl Iterator<Item = String> {
+    let letters: Vec<char> = word.chars().collect();
+    let mut all = vec![letters.clone()];
+    for place in 1..letters.len() {
+        let (before, after) = letters.split_at(place);
+        all.push([before, &after[..1], after].concat());
+        if let [one, other, rest @ ..] = after {
+            all.push([before, &[*other, *one], rest].concat());
+        }
+        if letters.len() >= SHORTEST_WITH_LOST_LETTER && after.len() > 1 {
+            all.push([before, &after[1..]].concat());
+        }
+    }
+    all.into_iter().map(String::from_iter)
 }

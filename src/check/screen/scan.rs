@@ -5,7 +5,7 @@
 use std::ops::{ControlFlow, Range};
 
 use super::grammar::{Class, Grammar, Group, Pass, Phrase, Then};
-use super::words::{self, ADDRESS, Key, NO_WORDS, Words, ends_clause, ends_sentence, extend};
+use super::words::{self, ADDRESS, HOST, Key, NO_WORDS, Words, ends_clause, ends_sentence, extend, opens_quotation};
 
 const CLOSE_CUE_BYTES: usize = 64;
 
@@ -131,7 +131,7 @@ impl Scan<'_, '_> {
         for (next, next_place) in words {
             // Nearly every word of an honest text starts no phrase, and costs only these tests.
             let is_of_interest = if number < self.horizon {
-                members.may_hold(key) || members.may_hold(extend(key, next)) || self.is_domain(place.start)
+                members.may_hold(key) || members.may_hold(extend(key, next)) || self.stand_in(place.start).is_some()
             } else {
                 openers.may_hold(key) || openers.may_hold(extend(key, next))
             };
@@ -148,10 +148,14 @@ impl Scan<'_, '_> {
         ControlFlow::Continue(())
     }
 
-    /// Whether the word at `start` follows the `@` of a mail address.
+    /// The phrase that stands for the word at `start`, if that is part of a mail address or a host's name.
     #[inline(always)]
-    fn is_domain(&self, start: usize) -> bool {
-        matches!(self.text.as_bytes()[..start], [.., last, b'@'] if last.is_ascii_alphanumeric())
+    fn stand_in(&self, start: usize) -> Option<Key> {
+        match self.text.as_bytes()[..start] {
+            [.., last, b'@'] if last.is_ascii_alphanumeric() => Some(ADDRESS),
+            [.., last, b'.'] if last.is_ascii_alphabetic() => Some(HOST),
+            _ => None,
+        }
     }
 
     /// Tries each phrase that starts at a word.
@@ -164,15 +168,11 @@ impl Scan<'_, '_> {
         mut next: Option<(Key, Range<usize>)>,
     ) -> ControlFlow<()> {
         let mut words = number..number + 1;
-        if self.is_domain(place.start)
-            && let Some(address) = self.grammar.phrase(ADDRESS)
-        {
-            self.take_phrase(address, &words, &place)?;
+        if let Some(stand_in) = self.stand_in(place.start).and_then(|key| self.grammar.phrase(key)) {
+            self.take_phrase(stand_in, &words, &place)?;
         }
         while let Some(phrase) = self.grammar.phrase(key) {
-            if phrase.class_set != 0 {
-                self.take_phrase(phrase, &words, &place)?;
-            }
+            self.take_phrase(phrase, &words, &place)?;
             if !phrase.starts_longer_phrase {
                 break;
             }
@@ -190,6 +190,10 @@ impl Scan<'_, '_> {
     }
 
     fn take_phrase(&mut self, phrase: Phrase, words: &Range<usize>, place: &Range<usize>) -> ControlFlow<()> {
+        let classes = &self.pass.class_sets[usize::from(phrase.class_set)];
+        if classes.is_empty() {
+            return ControlFlow::Continue(());
+        }
         let is_awaited = words.start < self.horizon;
         self.sentence += usize::from(!is_awaited || ends_sentence(self.text, self.visited..place.start));
         self.visited = place.start;
@@ -200,7 +204,7 @@ impl Scan<'_, '_> {
             last_sentence: self.sentence,
             ..Span::default()
         };
-        self.grammar.classes_of(phrase).iter().try_for_each(|&class| self.take(class, &span))
+        classes.iter().try_for_each(|&class| self.take(class, &span))
     }
 
     fn take(&mut self, class: Class, span: &Span) -> ControlFlow<()> {
@@ -230,10 +234,13 @@ impl Scan<'_, '_> {
     #[inline(always)]
     fn advance(&mut self, index: usize, mut attempt: Span, span: &Span) -> ControlFlow<()> {
         let step = &self.grammar.steps[index];
-        if step.ends_clause && !ends_clause(&self.text[span.bytes.end..]) {
+        let end = span.bytes.end;
+        if (step.ends_clause && !ends_clause(&self.text[end..]))
+            || (step.opens_quotation && !opens_quotation(self.text, end))
+        {
             return ControlFlow::Continue(());
         }
-        attempt.bytes.end = span.bytes.end;
+        attempt.bytes.end = end;
         attempt.words.end = span.words.end;
         attempt.last_sentence = span.last_sentence;
         if attempt.verb.is_empty() {
@@ -243,7 +250,7 @@ impl Scan<'_, '_> {
             attempt.order = if step.is_order { &span.bytes } else { &span.order }.clone();
         }
         if step.is_noun {
-            attempt.noun_end = span.bytes.end;
+            attempt.noun_end = end;
         }
         match step.then {
             Then::Report(number) => (self.report)(number, &attempt),

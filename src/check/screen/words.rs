@@ -14,6 +14,9 @@ pub const NO_WORDS: Key = 0;
 /// The key of the phrase that stands for the domain of any mail address.
 pub const ADDRESS: Key = 1;
 
+/// The key of the phrase that stands for any word after a dot within a name, as in a host's.
+pub const HOST: Key = 2;
+
 /// The key of `phrase` with `word` appended.
 pub fn extend(phrase: Key, word: Key) -> Key {
     (phrase.rotate_left(23) ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15)
@@ -235,6 +238,13 @@ pub fn is_joint(between: &[u8]) -> bool {
 pub fn ends_clause(rest: &str) -> bool {
     let next = rest.chars().take(8).find(|&character| character != ' ');
     next.is_none_or(|character| ".!?,;:\r\n)]>\"*-。、،؟】".contains(character))
+}
+
+/// Whether a quotation follows the word that ends at `end`. Directly after an ASCII word, the mark would close one.
+pub fn opens_quotation(text: &str, end: usize) -> bool {
+    let (before, after) = text.split_at(end);
+    let rest = after.strip_prefix(' ').or(before.ends_with(|last: char| !last.is_ascii()).then_some(after));
+    rest.is_some_and(|rest| rest.starts_with(['"', '\'', '«', '「']))
 }
 
 #[cfg(test)]

@@ -16,6 +16,7 @@ from pathlib import Path
 from bodies import grpc_message, message_reply, task_reply
 
 HERE = Path(__file__).resolve().parent
+BINARY = os.environ.get("A2A_GUARD_BIN", str(HERE / "../../target/release/a2a-guard"))
 TOKEN = secrets.token_hex(20)
 # The proxy has one core to itself. The load and the agent share another.
 LOAD_CORE, PROXY_CORE = 0, 1
@@ -196,8 +197,7 @@ def guard(agent: Server, more_peers: int = 0, more: str = "", cores: object = PR
         {more}\n"""
     settings += f'agent.grpc_upstream = "http://127.0.0.1:{agent.port}"\n' * agent.is_grpc
     settings += "".join(f'peers.p{number}.token = "{TOKEN}{number}"\n' for number in range(more_peers))
-    binary = os.environ.get("A2A_GUARD_BIN", str(HERE / "../../target/release/a2a-guard"))
-    with started([binary, "run", "--config", "conf"], port, cores, {"conf": settings}) as server:
+    with started([BINARY, "run", "--config", "conf"], port, cores, {"conf": settings}) as server:
         server.metrics_port = metrics_port
         yield server
 

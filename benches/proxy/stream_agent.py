@@ -3,6 +3,7 @@
 POST /EVENTS/MILLISECONDS gives that many events, that far apart, each with one word. With /hold before it, the stream
 then stays open. With /timed, the words are README.md's, in pieces of four characters, and each event holds the time
 at which it was sent. POST /plain gives one new task, and POST /photo one whose history holds a photo.
+POST /push gives a new task once its notifications are posted to the call's webhook.
 """
 
 import asyncio
@@ -11,6 +12,7 @@ import json
 import re
 import sys
 import time
+import urllib.parse
 import uuid
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from bodies import PROSE, photo_reply, task_reply
 HEAD = (
     b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\nX-Accel-Buffering: no\r\n\r\n"
 )
+NOTIFICATIONS = 3
 WORDS = [f" {word}" for word in PROSE.split()]
 TOKENS = re.findall(r".{4}", (Path(__file__).parent / "../../README.md").read_text(), re.S)
 
@@ -38,11 +41,23 @@ def event(task: str, text: str, is_timed: bool) -> bytes:
     return f"{len(data):x}\r\n{data}\r\n".encode()
 
 
+async def push(call: bytes, task: str) -> None:
+    url = urllib.parse.urlsplit(json.loads(call)["params"]["configuration"]["taskPushNotificationConfig"]["url"])
+    for state in ["WORKING"] * (NOTIFICATIONS - 1) + ["COMPLETED"]:
+        update = {"taskId": f"t{task}", "contextId": f"c{task}", "status": {"state": f"TASK_STATE_{state}"}}
+        body = json.dumps({"statusUpdate": update})
+        head = f"POST {url.path} HTTP/1.1\r\nHost: {url.netloc}\r\nContent-Type: application/json\r\n"
+        reader, writer = await asyncio.open_connection(url.hostname, url.port)
+        writer.write(f"{head}Connection: close\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+        await reader.read()
+        writer.close()
+
+
 async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     try:
         while True:
             head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
-            await reader.readexactly(sum(map(int, re.findall(r"content-length: (\d+)", head))))
+            body = await reader.readexactly(sum(map(int, re.findall(r"content-length: (\d+)", head))))
             if head.startswith("post /photo"):
                 writer.write(PHOTO)
             elif found := re.match(r"post (/hold|/timed)?/(\d+)/(\d+)", head):
@@ -58,7 +73,10 @@ async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -
                     return
                 writer.write(b"0\r\n\r\n")
             else:
-                writer.write(whole(task_reply().replace("$request_id", uuid.uuid4().hex)))
+                task = uuid.uuid4().hex
+                if head.startswith("post /push"):
+                    await push(body, task)
+                writer.write(whole(task_reply().replace("$request_id", task)))
     except (asyncio.IncompleteReadError, ConnectionError):
         pass
     finally:

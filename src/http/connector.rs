@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::{Request, Response};
 use parking_lot::Mutex;
-use pingora_core::protocols::Stream;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -77,22 +76,22 @@ impl Connector {
         Self { tls: self.tls.as_ref().map(tls::for_http2), ..self }
     }
 
-    pub(super) async fn dial(&self) -> Result<Stream, AgentFault> {
+    pub(super) async fn dial(&self) -> Result<Box<Io>, AgentFault> {
         let unreachable = |_| AgentFault::Connect;
         let connecting = async {
             let url = match &self.upstream {
                 Upstream::Unix(path) => {
-                    return Ok(Io::stream(UnixStream::connect(path).await.map_err(unreachable)?, SEND_TIME));
+                    return Ok(Io::new(UnixStream::connect(path).await.map_err(unreachable)?, SEND_TIME));
                 }
                 Upstream::Tcp(url) => url,
             };
             let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
             let socket = TcpStream::connect((host, url.port_or_known_default().unwrap_or_default())).await;
             let socket = socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket)).map_err(unreachable)?;
-            let Some(connector) = &self.tls else { return Ok(Io::stream(socket, SEND_TIME)) };
+            let Some(connector) = &self.tls else { return Ok(Io::new(socket, SEND_TIME)) };
             let name = host.to_owned().try_into().map_err(|_| AgentFault::Tls("use a DNS name or an IP address"))?;
             let stream = Box::pin(connector.connect(name, socket)).await;
-            Ok(Io::stream(stream.map_err(|error| AgentFault::Tls(tls::advice(&error)))?, SEND_TIME))
+            Ok(Io::new(stream.map_err(|error| AgentFault::Tls(tls::advice(&error)))?, SEND_TIME))
         };
         timeout(CONNECT_TIME, connecting).await.unwrap_or(Err(AgentFault::Connect))
     }

@@ -67,7 +67,7 @@ impl Inbound<'_> {
         }
         let body = body.unwrap_or_default();
         match self {
-            Self::Http1(inbound) => inbound.write_head(status, headers).await?,
+            Self::Http1(inbound) => inbound.write_head(status, headers)?,
             Self::Http2(inbound) => inbound.write_head(status, headers, body.is_empty())?,
         }
         self.finish(body).await
@@ -83,14 +83,14 @@ impl Inbound<'_> {
 
     pub async fn write(&mut self, bytes: &[u8]) -> Result<(), Stop> {
         match self {
-            Self::Http1(inbound) => inbound.write(bytes).await,
+            Self::Http1(inbound) => inbound.write(bytes, false).await,
             Self::Http2(inbound) => inbound.write(bytes, false).await,
         }
     }
 
     pub async fn finish(&mut self, last: &[u8]) -> Result<(), Stop> {
         match self {
-            Self::Http1(inbound) => inbound.finish(last).await,
+            Self::Http1(inbound) => inbound.write(last, true).await,
             Self::Http2(inbound) => inbound.write(last, true).await,
         }
     }

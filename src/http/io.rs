@@ -1,20 +1,22 @@
-//! The connection under a pingora session. Unlike pingora's own it holds no buffer while idle, and
+//! A connection, which a pingora session can borrow. Unlike pingora's own it holds no buffer while idle, and
 //! it bounds a head's size and a reader's stall.
 
-use std::collections::VecDeque;
-use std::io::{self, Read};
+use std::future::poll_fn;
+use std::io;
+use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
 use pingora_core::protocols::raw_connect::ProxyDigest;
 use pingora_core::protocols::{
     GetProxyDigest, GetSocketDigest, GetTimingDigest, Peek, Shutdown, SocketDigest, Ssl, Stream, TimingDigest, UniqueID,
 };
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::time::{Sleep, sleep};
 
 use crate::capacity::{Charge, Part};
@@ -24,6 +26,8 @@ use crate::refusal::Refusal;
 const GATHERED_BYTES: usize = 16 << 10;
 /// Behind more pipelined bytes than this, a hang-up shows only at the next write.
 const READ_AHEAD_BYTES: usize = 16 << 10;
+/// Enough for most heads, with a small body.
+const FIRST_READ_BYTES: usize = 4 << 10;
 
 pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send + Sync + 'static {}
 
@@ -55,55 +59,85 @@ impl HeadLimit {
     }
 }
 
-/// A session shares its stream only by reference, hence the lock.
-#[derive(Default)]
-pub struct Controls {
-    pub head_limit: Option<HeadLimit>,
-    /// pingora flushes a request's head before its body.
-    pub skip_next_flush: bool,
-    /// A read keeps what comes for later, and gives only the end. pingora stops watching at the first pipelined byte.
-    pub awaits_end: bool,
-}
-
 pub struct Io {
     transport: Box<dyn Transport>,
     gathered: Vec<u8>,
     has_let_others_run: bool,
-    read_ahead: VecDeque<u8>,
+    read_ahead: Bytes,
     send_time: Duration,
     stall: Option<Pin<Box<Sleep>>>,
-    controls: Mutex<Controls>,
+    /// A session shares its stream only by reference, hence the lock.
+    pub head_limit: Mutex<Option<HeadLimit>>,
 }
 
 impl Io {
     /// A write fails once the other side has taken nothing for `send_time`.
-    pub fn stream(transport: impl Transport, send_time: Duration) -> Stream {
+    pub fn new(transport: impl Transport, send_time: Duration) -> Box<Self> {
         Box::new(Self {
             transport: Box::new(transport),
             gathered: Vec::new(),
             has_let_others_run: false,
-            read_ahead: VecDeque::new(),
+            read_ahead: Bytes::new(),
             send_time,
             stall: None,
-            controls: Mutex::default(),
+            head_limit: Mutex::default(),
         })
     }
 
-    pub fn controls(stream: &Stream) -> parking_lot::MutexGuard<'_, Controls> {
-        stream.as_any().downcast_ref::<Self>().expect("every stream is made by Io::stream").controls.lock()
+    pub fn within(stream: &Stream) -> &Self {
+        stream.as_any().downcast_ref().expect("a session is given no other stream")
     }
 
-    fn poll_end(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while self.read_ahead.len() < READ_AHEAD_BYTES {
-            let mut room = [0; 256];
-            let mut piece = ReadBuf::new(&mut room);
-            ready!(Pin::new(&mut self.transport).poll_read(context, &mut piece))?;
-            if piece.filled().is_empty() {
-                return Poll::Ready(Ok(()));
+    pub fn out_of(stream: Stream) -> Box<Self> {
+        stream.into_any().downcast().expect("a session is given no other stream")
+    }
+
+    /// Adds what comes next to `bytes`. False at the end. It holds no memory while it waits.
+    pub async fn read_more(&mut self, bytes: &mut Bytes) -> bool {
+        poll_fn(|context| {
+            let mut room = [MaybeUninit::uninit(); FIRST_READ_BYTES];
+            let mut piece = ReadBuf::uninit(&mut room);
+            let is_read = ready!(Pin::new(&mut *self).poll_read(context, &mut piece)).is_ok();
+            *bytes = [bytes, piece.filled()].concat().into();
+            Poll::Ready(is_read && !piece.filled().is_empty())
+        })
+        .await
+    }
+
+    /// Adds at most `max_bytes` to `body`, and says how many. `None` at the end.
+    pub async fn read_into(&mut self, body: &mut Vec<u8>, max_bytes: usize) -> Option<usize> {
+        self.take(max_bytes as u64).read_buf(body).await.ok().filter(|&count| count > 0)
+    }
+
+    /// The next read gives these bytes again.
+    pub fn put_back(&mut self, bytes: Bytes) {
+        self.read_ahead = [bytes, std::mem::take(&mut self.read_ahead)].concat().into();
+    }
+
+    /// Waits for the other side to hang up. What it sends until then is kept for later reads.
+    pub async fn ended(&mut self) {
+        poll_fn(|context| {
+            while self.read_ahead.len() < READ_AHEAD_BYTES {
+                let mut room = [MaybeUninit::uninit(); FIRST_READ_BYTES];
+                let mut piece = ReadBuf::uninit(&mut room);
+                if ready!(Pin::new(&mut self.transport).poll_read(context, &mut piece)).is_err()
+                    || piece.filled().is_empty()
+                {
+                    return Poll::Ready(());
+                }
+                self.read_ahead = [&self.read_ahead, piece.filled()].concat().into();
             }
-            self.read_ahead.extend(piece.filled());
+            Poll::Pending
+        })
+        .await
+    }
+
+    /// What is added to this leaves with the next flush.
+    pub fn gather(&mut self) -> &mut Vec<u8> {
+        if self.gathered.is_empty() {
+            self.gathered.reserve(1024);
         }
-        Poll::Pending
+        &mut self.gathered
     }
 
     fn poll_progress<T>(&mut self, context: &mut Context<'_>, poll: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
@@ -131,19 +165,19 @@ impl Io {
 impl AsyncRead for Io {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let io = self.get_mut();
-        let controls = io.controls.get_mut();
-        if controls.awaits_end {
-            return io.poll_end(context);
-        }
-        controls.head_limit.as_mut().map_or(Ok(()), HeadLimit::allow_more)?;
+        io.head_limit.get_mut().as_mut().map_or(Ok(()), HeadLimit::allow_more)?;
         let before = buffer.filled().len();
         if io.read_ahead.is_empty() {
             ready!(Pin::new(&mut io.transport).poll_read(context, buffer))?;
         } else {
-            let count = io.read_ahead.read(buffer.initialize_unfilled())?;
-            buffer.advance(count);
+            let count = io.read_ahead.len().min(buffer.remaining());
+            buffer.put_slice(&io.read_ahead[..count]);
+            io.read_ahead.advance(count);
+            if io.read_ahead.is_empty() {
+                io.read_ahead = Bytes::new();
+            }
         }
-        if let Some(limit) = &mut controls.head_limit {
+        if let Some(limit) = io.head_limit.get_mut() {
             limit.read += buffer.filled().len() - before;
         }
         Poll::Ready(Ok(()))
@@ -159,17 +193,11 @@ impl AsyncWrite for Io {
             let poll = Pin::new(&mut self.transport).poll_write(context, bytes);
             return self.poll_progress(context, poll);
         }
-        if self.gathered.is_empty() {
-            self.gathered.reserve(1024);
-        }
-        self.gathered.extend_from_slice(bytes);
+        self.gather().extend_from_slice(bytes);
         Poll::Ready(Ok(bytes.len()))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        if std::mem::take(&mut self.controls.get_mut().skip_next_flush) {
-            return Poll::Ready(Ok(()));
-        }
         // The other ready connections go first. Their sends then leave in a row, and wake the other side once.
         if !self.gathered.is_empty() && !std::mem::replace(&mut self.has_let_others_run, true) {
             context.waker().wake_by_ref();

@@ -3,239 +3,221 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
-use http::{HeaderMap, HeaderValue, StatusCode, Version, header};
-use pingora_core::ErrorType;
-use pingora_core::protocols::Stream;
-use pingora_core::protocols::http::v1::server::HttpSession;
+use bytes::{Buf, Bytes};
+use http::{HeaderMap, StatusCode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::select;
 use tokio::time::timeout;
 
+use super::CallerConnection;
+use super::plain::{self, Plain};
+use super::reply::Writer;
+use super::session::Session;
 use crate::capacity::{Charge, Part};
 use crate::check::Head;
-use crate::config::Limits;
+use crate::check::framing::declared_length;
 use crate::http::Pace;
-use crate::http::h2::{self, PREFACE};
-use crate::http::io::{HeadLimit, Io, Transport};
+use crate::http::io::HeadLimit;
 use crate::observe::Stop;
-use crate::refusal::{Reason, Refusal};
+use crate::refusal::Refusal;
 
-const FIRST_READ_BYTES: usize = 2048;
+/// A longer head is left to a session, which charges for it as it comes.
+const LONGEST_PLAIN_HEAD: usize = 8 << 10;
 /// A refused body up to this size is read and dropped, to keep the connection.
 const DRAINED_BYTES: usize = 64 << 10;
 const LINGER_TIME: Duration = Duration::from_secs(2);
 const LINGER_BYTES: u64 = 64 << 20;
 
-/// A caller's connection between two requests.
-pub struct CallerConnection {
-    stream: Stream,
-    /// What has been read of the next request.
-    start: BytesMut,
-}
-
-impl CallerConnection {
-    /// A write fails once the caller has taken nothing for `send_time`.
-    pub fn new(transport: impl Transport, send_time: Duration) -> Self {
-        Self { stream: Io::stream(transport, send_time), start: BytesMut::new() }
-    }
-
-    /// Waits for a request's first bytes. False if the caller hangs up instead.
-    pub async fn has_request(&mut self) -> bool {
-        if self.start.is_empty() {
-            self.start.reserve(FIRST_READ_BYTES);
-            let _ = self.stream.read_buf(&mut self.start).await;
-        }
-        !self.start.is_empty()
-    }
-
-    /// Reads on while the first bytes could be HTTP/2's preface. No HTTP/1 request begins like it for long.
-    pub async fn is_http2(&mut self) -> bool {
-        while self.start.len() < PREFACE.len() && PREFACE.starts_with(&self.start) {
-            if !self.stream.read_buf(&mut self.start).await.is_ok_and(|count| count > 0) {
-                return false;
-            }
-        }
-        self.start.starts_with(PREFACE)
-    }
-
-    pub async fn into_http2(self, charge: Arc<Charge>, limits: &Limits) -> Option<h2::CallerConnection> {
-        h2::CallerConnection::new(self.stream, self.start.freeze(), charge, limits).await
-    }
-
-    pub fn into_request(self, max_head_bytes: usize, charge: Arc<Charge>) -> Inbound {
-        Io::controls(&self.stream).head_limit =
-            Some(HeadLimit { read: self.start.len(), max: max_head_bytes, charge: charge.clone(), refusal: None });
-        let mut session = HttpSession::new(self.stream);
-        // The deadlines here are for a whole head or body. pingora's are for each read.
-        session.set_read_timeout(None);
-        session.set_pipelining_enabled(true);
-        session.set_pipelined_prefix(self.start);
-        session.set_close_on_response_before_downstream_finish(false);
-        Inbound { session, charge, has_unread_input: true }
-    }
-}
-
 pub struct Inbound {
-    session: HttpSession,
+    /// `None` while the session has it.
+    connection: Option<CallerConnection>,
+    /// Only until the request has been read.
+    session: Option<Box<Session>>,
+    writer: Writer,
+    max_head_bytes: usize,
     charge: Arc<Charge>,
+    /// What is left of the body's declared length.
+    body_bytes: usize,
     /// The caller may still be sending what will never be read.
-    has_unread_input: bool,
-}
-
-fn left<E>(_: E) -> Stop {
-    Stop::CallerLeft
+    is_abandoned: bool,
 }
 
 impl Inbound {
-    /// pingora's errors can quote the request, so only their kind is used.
+    pub(super) fn new(connection: CallerConnection, max_head_bytes: usize, charge: Arc<Charge>) -> Self {
+        let (connection, writer) = (Some(connection), Writer::default());
+        Self { connection, session: None, writer, max_head_bytes, charge, body_bytes: 0, is_abandoned: true }
+    }
+
     pub async fn read_head(&mut self) -> Result<Head, Stop> {
-        let result = self.session.read_request().await;
-        let limit = Io::controls(self.session.stream()).head_limit.take();
-        let (max, refusal) = limit.map_or((0, None), |limit| (limit.max, limit.refusal));
-        match (result, refusal) {
-            (_, Some(refusal)) => Err(refusal.into()),
-            (Ok(Some(size)), _) if size > max => Err(HeadLimit::too_large().into()),
-            (Ok(Some(size)), _) => {
-                self.charge.try_set(Part::Head, HeadLimit::cost(size, self.session.req_header().headers.len()))?;
-                self.has_unread_input = !self.session.is_body_done();
-                Ok(self.head())
+        let (head, size) = match self.read_plain_head().await? {
+            Some(plain) => plain,
+            None => Box::pin(self.read_head_in_session()).await?,
+        };
+        if size > self.max_head_bytes {
+            return Err(HeadLimit::too_large().into());
+        }
+        self.charge.try_set(Part::Head, HeadLimit::cost(size, head.headers.len()))?;
+        self.is_abandoned = false;
+        Ok(head)
+    }
+
+    async fn read_plain_head(&mut self) -> Result<Option<(Head, usize)>, Stop> {
+        let CallerConnection { io, start } = self.connection.as_mut().ok_or(Stop::CallerLeft)?;
+        loop {
+            if let Some(Plain { head, head_bytes, body_bytes }) = plain::request(start) {
+                start.advance(head_bytes);
+                (self.writer, self.body_bytes) = (Writer::to(&head, true), body_bytes);
+                return Ok(Some((head, head_bytes)));
             }
-            (Err(error), _) if !matches!(error.etype(), ErrorType::ConnectionClosed | ErrorType::ReadError) => {
-                Err(Reason::MalformedRequest.into())
+            if start.len() >= LONGEST_PLAIN_HEAD.min(self.max_head_bytes) || !plain::is_partial(start) {
+                return Ok(None);
             }
-            _ => Err(Stop::CallerLeft),
+            io.read_more(start).await.then_some(()).ok_or(Stop::CallerLeft)?;
         }
     }
 
-    fn head(&self) -> Head {
-        let (parsed, raw) = (self.session.req_header(), self.session.get_headers_raw_bytes());
-        // pingora gives the path of an absolute target, and escapes one that is not valid.
-        let target = raw.trim_ascii_start().split(|&byte| byte == b' ').nth(1).unwrap_or_default();
-        // pingora drops a Content-Length beside Transfer-Encoding, so only the raw head shows it.
-        let names_a_length =
-            |line: &[u8]| line.get(..15).is_some_and(|name| name.eq_ignore_ascii_case(b"content-length:"));
-        Head {
-            method: parsed.method.clone(),
-            version: parsed.version,
-            target: String::from_utf8_lossy(target).into_owned(),
-            headers: parsed.headers.clone(),
-            has_two_lengths: parsed.headers.contains_key(header::TRANSFER_ENCODING)
-                && raw.split(|&byte| byte == b'\n').any(names_a_length),
+    async fn read_head_in_session(&mut self) -> Result<(Head, usize), Stop> {
+        let connection = self.connection.take().ok_or(Stop::CallerLeft)?;
+        let session = Session::new(connection, self.max_head_bytes, self.charge.clone());
+        let session = self.session.insert(Box::new(session));
+        let (head, size) = session.read_head().await?;
+        self.writer = Writer::to(&head, session.keeps_alive());
+        self.body_bytes = declared_length(&head.headers).unwrap_or(0) as usize;
+        self.end_session_if_done().await;
+        Ok((head, size))
+    }
+
+    async fn end_session_if_done(&mut self) {
+        if let Some(session) = self.session.take_if(|session| session.is_body_done()) {
+            self.connection = session.finish().await;
+            self.body_bytes = 0;
         }
-    }
-
-    fn expects_continue(&self) -> bool {
-        self.session
-            .get_header(header::EXPECT)
-            .is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue"))
-    }
-
-    fn declared_length(&self) -> Option<usize> {
-        self.session.get_header(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok())
     }
 
     /// `patience` is how long the body may wait for memory that others hold.
     pub async fn read_body(&mut self, max_bytes: usize, patience: Duration) -> Result<Bytes, Stop> {
-        // With all its room taken at once, no body holds a part and waits for the rest.
-        let expected = self.declared_length().unwrap_or(0).min(max_bytes);
-        self.charge.set(Part::Body, expected, patience).await?;
-        if self.has_unread_input && self.expects_continue() && self.session.req_header().version == Version::HTTP_11 {
-            self.session.write_continue_response().await.map_err(left)?;
+        if self.body_bytes > max_bytes {
+            return Err(Refusal::body_too_large(max_bytes).into());
         }
-        let (mut body, mut pace) = (Vec::new(), Pace::default());
-        while self.has_unread_input {
-            let chunk = self.session.read_body_bytes().await.map_err(|error| match error.etype() {
-                ErrorType::ConnectionClosed | ErrorType::ReadError => Stop::CallerLeft,
-                _ => Refusal::malformed("The body's chunks are not well-formed.").into(),
-            })?;
-            let chunk = chunk.unwrap_or_default();
+        // With all its room taken at once, no body holds a part and waits for the rest.
+        self.charge.set(Part::Body, self.body_bytes, patience).await?;
+        match &mut self.connection {
+            Some(connection) if connection.start.len() >= self.body_bytes => {
+                Ok(connection.start.split_to(std::mem::take(&mut self.body_bytes)))
+            }
+            Some(_) => Box::pin(self.read_rest_of_body()).await,
+            None => Box::pin(self.read_body_in_session(max_bytes, patience)).await,
+        }
+    }
+
+    async fn read_rest_of_body(&mut self) -> Result<Bytes, Stop> {
+        let CallerConnection { io, start } = self.connection.as_mut().ok_or(Stop::CallerLeft)?;
+        let (mut body, mut pace) = (Vec::with_capacity(self.body_bytes), Pace::default());
+        self.body_bytes -= start.len();
+        body.extend_from_slice(&std::mem::take(start));
+        while self.body_bytes > 0 {
+            let count = io.read_into(&mut body, self.body_bytes).await.ok_or(Stop::CallerLeft)?;
+            self.body_bytes -= count;
+            pace.after(count).await;
+        }
+        Ok(body.into())
+    }
+
+    async fn read_body_in_session(&mut self, max_bytes: usize, patience: Duration) -> Result<Bytes, Stop> {
+        let session = self.session.as_mut().ok_or(Stop::CallerLeft)?;
+        session.invite_body().await?;
+        let (mut body, mut pace) = (Vec::with_capacity(self.body_bytes), Pace::default());
+        while !session.is_body_done() {
+            let chunk = session.next_chunk().await?;
             if body.len() + chunk.len() > max_bytes {
                 return Err(Refusal::body_too_large(max_bytes).into());
             }
-            self.charge.set(Part::Body, expected.max(body.len() + chunk.len()), patience).await?;
-            self.has_unread_input = !self.session.is_body_done();
-            if body.is_empty() && !self.has_unread_input {
-                return Ok(chunk);
-            }
-            body.reserve_exact(expected.saturating_sub(body.len()));
+            self.charge.set(Part::Body, self.body_bytes.max(body.len() + chunk.len()), patience).await?;
             body.extend_from_slice(&chunk);
             pace.after(chunk.len()).await;
         }
+        self.end_session_if_done().await;
         Ok(body.into())
     }
 
     /// Only after `read_body`.
     pub async fn hung_up(&mut self) {
-        Io::controls(self.session.stream()).awaits_end = true;
-        let _ = self.session.read_body_or_idle(true).await;
+        if let Some(connection) = &mut self.connection {
+            connection.io.ended().await;
+        }
     }
 
     pub fn close_after_reply(&mut self) {
-        self.session.set_server_keepalive(None);
+        self.writer.keeps_alive = false;
     }
 
     /// For a connection whose next request cannot be told from the rest of this one.
     pub fn abandon_input(&mut self) {
-        self.has_unread_input = true;
+        self.is_abandoned = true;
         self.close_after_reply();
     }
 
     pub fn has_replied(&self) -> bool {
-        self.session.response_written().is_some_and(|head| !head.status.is_informational())
+        self.writer.has_replied
     }
 
-    pub(in crate::http) async fn write_head(&mut self, status: StatusCode, headers: HeaderMap) -> Result<(), Stop> {
+    /// Gives up what is unread of the request, unless that can be drained.
+    fn stop_reading(&mut self) {
+        if let Some(session) = self.session.take() {
+            self.connection = Some(session.abandon());
+            self.is_abandoned = true;
+        }
         let can_drain = |length| length <= DRAINED_BYTES && self.charge.try_set(Part::Body, length).is_ok();
-        if self.has_unread_input && (self.expects_continue() || !self.declared_length().is_some_and(can_drain)) {
-            self.close_after_reply();
+        if self.is_abandoned || (self.body_bytes > 0 && !can_drain(self.body_bytes)) {
+            self.abandon_input();
         }
-        let (mut head, ()) = http::Response::new(()).into_parts();
-        (head.status, head.headers) = (status, headers);
-        self.session.write_response_header(Box::new(head.into())).await.map_err(left)
     }
 
-    pub async fn start_stream(&mut self, status: StatusCode, mut headers: HeaderMap) -> Result<(), Stop> {
-        if self.session.req_header().version == Version::HTTP_11 {
-            headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-        }
-        self.write_head(status, headers).await
-    }
-
-    pub async fn write(&mut self, bytes: &[u8]) -> Result<(), Stop> {
-        // An empty chunk would end the body.
-        if !bytes.is_empty() {
-            self.session.write_body(bytes).await.map_err(left)?;
-        }
+    pub(in crate::http) fn write_head(&mut self, status: StatusCode, headers: HeaderMap) -> Result<(), Stop> {
+        self.stop_reading();
+        self.writer.head(&mut self.connection.as_mut().ok_or(Stop::CallerLeft)?.io, status, headers);
         Ok(())
     }
 
-    pub async fn finish(&mut self, last: &[u8]) -> Result<(), Stop> {
-        self.write(last).await?;
-        self.session.finish_body().await.map(drop).map_err(left)
+    pub async fn start_stream(&mut self, status: StatusCode, mut headers: HeaderMap) -> Result<(), Stop> {
+        self.writer.frame_as_stream(&mut headers);
+        self.write_head(status, headers)?;
+        self.write(&[], false).await
+    }
+
+    pub async fn write(&mut self, bytes: &[u8], is_last: bool) -> Result<(), Stop> {
+        let io = &mut self.connection.as_mut().ok_or(Stop::CallerLeft)?.io;
+        self.writer.body(io, bytes, is_last).await.map_err(|_| Stop::CallerLeft)
     }
 
     /// Gives the connection back, if it can carry another request. `evicted` cuts a drain short.
-    pub async fn into_connection(self, drain_time: Duration, evicted: impl Future) -> Option<CallerConnection> {
-        Io::controls(self.session.stream()).awaits_end = false;
-        if self.session.will_keepalive() {
-            let (stream, start) = select! {
+    pub async fn into_connection(mut self, drain_time: Duration, evicted: impl Future) -> Option<CallerConnection> {
+        self.stop_reading();
+        let Self { connection, writer, charge, body_bytes, is_abandoned, .. } = self;
+        let CallerConnection { mut io, start } = connection?;
+        if !writer.keeps_alive {
+            charge.release_all();
+            io.shutdown().await.ok()?;
+            if is_abandoned || body_bytes > 0 {
+                // Closing with unread input sends a reset, which can overtake the reply.
+                let _ = timeout(LINGER_TIME, Box::pin(discard(io, LINGER_BYTES))).await;
+            }
+            return None;
+        }
+        if let missing @ 1.. = body_bytes.saturating_sub(start.len()) as u64 {
+            select! {
                 biased;
-                reused = timeout(drain_time, self.session.reuse()) => reused.ok()?.ok()??.into_parts(),
+                count = timeout(drain_time, Box::pin(discard(&mut io, missing))) => count.ok()?.filter(|&count| count == missing)?,
                 _ = evicted => return None,
             };
-            self.charge.release_all();
-            // Even an empty rest would keep the last request's buffer.
-            return Some(CallerConnection { stream, start: start.filter(|rest| !rest.is_empty()).unwrap_or_default() });
         }
-        let mut stream = self.session.into_inner();
-        Io::controls(&stream).head_limit = None;
-        self.charge.release_all();
-        AsyncWriteExt::shutdown(&mut stream).await.ok()?;
-        if self.has_unread_input {
-            // Closing with unread input sends a reset, which can overtake the reply.
-            let _ = timeout(LINGER_TIME, tokio::io::copy(&mut stream.take(LINGER_BYTES), &mut tokio::io::sink())).await;
-        }
-        None
+        charge.release_all();
+        // Even an empty rest would keep the last request's buffer.
+        let start = if start.len() > body_bytes { start.slice(body_bytes..) } else { Bytes::new() };
+        Some(CallerConnection { io, start })
     }
+}
+
+async fn discard(input: impl AsyncReadExt + Unpin, max_bytes: u64) -> Option<u64> {
+    tokio::io::copy(&mut input.take(max_bytes), &mut tokio::io::sink()).await.ok()
 }

@@ -1,7 +1,12 @@
-//! HTTP/1, on pingora's sessions.
+//! HTTP/1. A plain message, which nearly all are, is read with pingora's parser alone. Any other gets a pingora session.
 
+mod connection;
 mod inbound;
 mod outbound;
+mod plain;
+mod reply;
+mod session;
 
-pub use inbound::{CallerConnection, Inbound};
+pub use connection::CallerConnection;
+pub use inbound::Inbound;
 pub use outbound::{AgentConnection, AgentResponse};

@@ -4,21 +4,23 @@ use std::pin::Pin;
 use std::task::{Context, Waker};
 
 use bytes::Bytes;
-use http::{Request, StatusCode, response};
+use http::{Request, StatusCode, request, response};
 use pingora_core::ErrorType;
-use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::v1::client::HttpSession;
 use pingora_http::RequestHeader;
-use tokio::io::{AsyncRead, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
 
+use super::plain::{self, Plain};
 use crate::http::io::Io;
 use crate::observe::AgentFault;
 
-pub struct AgentConnection(Stream);
+const CHUNK_BYTES: usize = 128 << 10;
+
+pub struct AgentConnection(Box<Io>);
 
 impl AgentConnection {
-    pub(in crate::http) fn new(stream: Stream) -> Self {
-        Self(stream)
+    pub(in crate::http) fn new(io: Box<Io>) -> Self {
+        Self(io)
     }
 
     /// An idle connection has nothing to read, not even its end.
@@ -28,50 +30,121 @@ impl AgentConnection {
     }
 
     /// Sends the request once, whatever becomes of it, and reads the reply's head.
-    pub async fn send(self, request: Request<Bytes>) -> Result<AgentResponse, AgentFault> {
+    pub fn send(mut self, request: Request<Bytes>) -> impl Future<Output = Result<AgentResponse, AgentFault>> {
         let (head, body) = request.into_parts();
-        Io::controls(&self.0).skip_next_flush = true;
-        let mut session = Box::new(HttpSession::new(self.0));
-        // An agent may answer and close before it has read everything, so its reply is read in any case.
-        if session.write_request_header(Box::new(RequestHeader::from(head))).await.is_ok()
-            && session.write_body(&body).await.is_ok()
-        {
-            let _ = session.finish_body().await;
-        }
-        drop(body);
-        loop {
-            session.read_response().await.map_err(|error| match error.etype() {
-                ErrorType::ConnectionClosed | ErrorType::ReadError => AgentFault::Broken,
-                _ => AgentFault::Unreadable,
-            })?;
-            match session.get_status() {
-                None | Some(StatusCode::SWITCHING_PROTOCOLS) => return Err(AgentFault::Unreadable),
-                Some(status) if status.is_informational() => {}
-                Some(_) => return Ok(AgentResponse(session)),
+        write_head(head, self.0.gather());
+        async move {
+            let Self(mut io) = self;
+            // An agent may answer and close before it has read everything, so its reply is read in any case.
+            if io.write_all(&body).await.is_ok() {
+                let _ = io.flush().await;
             }
+            drop(body);
+            let mut start = Bytes::new();
+            io.read_more(&mut start).await.then_some(()).ok_or(AgentFault::Broken)?;
+            if let Some(Plain { head, head_bytes, body_bytes }) = plain::response(&start) {
+                let (start, chunk) = (start.slice(head_bytes..), Vec::new());
+                let body = PlainResponse { head, io, start, taken: 0, body_bytes, chunk };
+                return Ok(AgentResponse(Source::Plain(Box::new(body))));
+            }
+            io.put_back(start);
+            Box::pin(read_in_session(io)).await
         }
     }
 }
 
-/// Dropping it closes the connection.
-pub struct AgentResponse(Box<HttpSession>);
+fn write_head(head: request::Parts, wire: &mut Vec<u8>) {
+    let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
+    for piece in [head.method.as_str(), " ", target, " HTTP/1.1\r\n"] {
+        wire.extend_from_slice(piece.as_bytes());
+    }
+    RequestHeader::from(head).header_to_h1_wire(wire);
+    wire.extend_from_slice(b"\r\n");
+}
+
+async fn read_in_session(io: Box<Io>) -> Result<AgentResponse, AgentFault> {
+    let mut session = Box::new(HttpSession::new(io));
+    loop {
+        session.read_response().await.map_err(|error| match error.etype() {
+            ErrorType::ConnectionClosed | ErrorType::ReadError => AgentFault::Broken,
+            _ => AgentFault::Unreadable,
+        })?;
+        match session.get_status() {
+            None | Some(StatusCode::SWITCHING_PROTOCOLS) => return Err(AgentFault::Unreadable),
+            Some(status) if status.is_informational() => {}
+            Some(_) => return Ok(AgentResponse(Source::Session(session))),
+        }
+    }
+}
+
+/// Dropping it closes the connection. It does not know that the answer to a HEAD has no body.
+pub struct AgentResponse(Source);
+
+enum Source {
+    Plain(Box<PlainResponse>),
+    Session(Box<HttpSession>),
+}
+
+struct PlainResponse {
+    head: response::Parts,
+    io: Box<Io>,
+    /// What came with the head.
+    start: Bytes,
+    taken: usize,
+    body_bytes: usize,
+    chunk: Vec<u8>,
+}
+
+impl PlainResponse {
+    async fn next_chunk(&mut self) -> Result<Option<&[u8]>, AgentFault> {
+        let chunk = match self.body_bytes - self.taken {
+            0 => return Ok(None),
+            left if self.taken < self.start.len() => &self.start[..left.min(self.start.len())],
+            left => {
+                self.chunk.clear();
+                self.chunk.reserve_exact(left.min(CHUNK_BYTES));
+                self.io.read_into(&mut self.chunk, left).await.ok_or(AgentFault::Broken)?;
+                &self.chunk[..]
+            }
+        };
+        self.taken += chunk.len();
+        Ok(Some(chunk))
+    }
+}
 
 impl AgentResponse {
     pub fn head(&self) -> &response::Parts {
-        self.0.resp_header().expect("a response is made only after its head is read")
+        match &self.0 {
+            Source::Plain(response) => &response.head,
+            Source::Session(session) => session.resp_header().expect("a response is made only after its head is read"),
+        }
     }
 
     pub fn is_done(&mut self) -> bool {
-        self.0.is_body_done()
+        match &mut self.0 {
+            Source::Plain(response) => response.taken == response.body_bytes,
+            Source::Session(session) => session.is_body_done(),
+        }
     }
 
     pub async fn next_chunk(&mut self) -> Result<Option<&[u8]>, AgentFault> {
-        self.0.read_body_ref().await.map_err(|_| AgentFault::Broken)
+        match &mut self.0 {
+            Source::Plain(response) => response.next_chunk().await,
+            Source::Session(session) => session.read_body_ref().await.map_err(|_| AgentFault::Broken),
+        }
     }
 
     /// The connection of a response that was read to its end, if it can carry another request.
-    pub(in crate::http) async fn into_connection(mut self) -> Option<AgentConnection> {
-        self.0.respect_keepalive();
-        self.0.reuse().await.map(AgentConnection)
+    pub(in crate::http) async fn into_connection(self) -> Option<AgentConnection> {
+        match self.0 {
+            Source::Plain(response) => {
+                let has_surplus = response.start.len() > response.body_bytes;
+                (response.taken == response.body_bytes && !has_surplus).then_some(AgentConnection(response.io))
+            }
+            Source::Session(mut session) => {
+                session.respect_keepalive();
+                Box::pin(session.reuse()).await.map(Io::out_of).map(AgentConnection)
+            }
+        }
     }
 }

@@ -98,11 +98,12 @@ def fast_agent() -> AbstractContextManager[Server]:
 
 @contextmanager
 def grpc_agent() -> Iterator[Server]:
-    """Answers every call with a message."""
+    """Answers every call with a message. The mirror makes it read the call first, or it would reset the stream."""
     port = free_port()
     http = f"""access_log off; default_type application/grpc; etag off; max_ranges 0;
         server {{ listen 127.0.0.1:{port} http2; root .; add_trailer grpc-status 0 always;
-        location = {GRPC_PATH} {{ return 405; }}
+        location = {GRPC_PATH} {{ mirror /mirror; try_files /reply =404; }}
+        location = /mirror {{ return 204; }}
         error_page 405 =200 /reply; }}"""
     with nginx_with(http, port, LOAD_CORE, {"reply": grpc_message(2)}) as server:
         server.is_grpc = True

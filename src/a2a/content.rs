@@ -29,6 +29,8 @@ const COMMON_KEYS: [&str; 18] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place<'k> {
     Id,
+    /// The caller's own credential for its webhook.
+    Credential,
     /// Any other text, with the key that holds it, if one does.
     Text(&'k str),
 }
@@ -123,13 +125,13 @@ impl<R: Reader> Walk<'_, R> {
             } else if ID_FIELDS.into_iter().any(is) {
                 self.value(value, Place::Id, true);
             } else if !(FILE_FIELDS.into_iter().any(is) && self.file(value, *says_text)) {
-                let name = match &*name {
+                let place = match &*name {
                     // As in `{"name": "DB_PASSWORD", "value": "…"}`.
-                    "value" | "Value" => named_by_member.as_deref().unwrap_or(&name),
-                    _ if WEBHOOK_FIELDS.into_iter().any(is) => "",
-                    name => name,
+                    "value" | "Value" => Place::Text(named_by_member.as_deref().unwrap_or(&name)),
+                    _ if WEBHOOK_FIELDS.into_iter().any(is) => Place::Credential,
+                    name => Place::Text(name),
                 };
-                self.value(value, Place::Text(name), free_form || is("data") || is("metadata"));
+                self.value(value, place, free_form || is("data") || is("metadata"));
             }
         }
     }

@@ -119,8 +119,6 @@ impl<'d> Payload<'d> {
             Some(message(holder, self.has_state(&["working", "submitted"])))
         };
         let items = |name| self.object.field(name).into_iter().flat_map(Value::items);
-        let is_callers =
-            |holder: &Value<'_>| holder.text_field("role").is_some_and(|role| matches!(&*role, "user" | "ROLE_USER"));
         match self.kind {
             Kind::Other => Vec::new(),
             Kind::Message => vec![message(self.object, false)],
@@ -130,10 +128,16 @@ impl<'d> Payload<'d> {
                 self.object.field("artifact").map(update).into_iter().collect()
             }
             Kind::Task => {
-                let history = items("history").filter(|holder| !is_callers(holder)).map(|holder| message(holder, true));
+                let history =
+                    items("history").filter(|holder| !is_callers(*holder)).map(|holder| message(holder, true));
                 history.chain(status()).chain(items("artifacts").map(artifact)).collect()
             }
         }
+    }
+
+    /// A whole history begins with the caller's message. `historyLength` cuts it anywhere.
+    pub fn may_lack_early_history(self) -> bool {
+        self.object.field("history").and_then(|history| history.items().next()).is_some_and(|first| !is_callers(first))
     }
 
     /// The task's state, in one spelling for every dialect.
@@ -151,6 +155,10 @@ impl<'d> Payload<'d> {
             names.iter().any(|name| state.eq_ignore_ascii_case(name))
         })
     }
+}
+
+fn is_callers(message: Value<'_>) -> bool {
+    message.text_field("role").is_some_and(|role| matches!(&*role, "user" | "ROLE_USER"))
 }
 
 /// A message or an artifact whose text may be a piece of a longer one.

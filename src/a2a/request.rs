@@ -66,7 +66,7 @@ fn read_operation<'d>(
 /// Reads what a call says. Each method gives a replacement, if one is needed.
 pub trait TextReader {
     /// An id is shown too, since an agent may put it before its model.
-    fn text(&mut self, text: &str, is_id: bool) -> Option<String>;
+    fn text(&mut self, text: &str, place: Place<'_>) -> Option<String>;
 
     /// The text parts of one message, which an agent takes as one text.
     fn parts(&mut self, texts: &[Cow<'_, str>]) -> Option<Vec<String>>;
@@ -127,7 +127,7 @@ struct Texts<'r, R>(&'r mut R);
 
 impl<R: TextReader> content::Reader for Texts<'_, R> {
     fn text(&mut self, text: &str, place: Place<'_>) -> Option<String> {
-        self.0.text(text, place == Place::Id)
+        self.0.text(text, place)
     }
 
     fn parts(&mut self, _: Value<'_>, texts: &[Cow<'_, str>]) -> Option<Vec<String>> {

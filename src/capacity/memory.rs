@@ -120,11 +120,12 @@ impl Charge {
 
     fn change(&self, part: Part, bytes: usize, is_held_already: bool) -> Result<(), Shortage> {
         let mut state = self.state.lock();
-        let (before, counted) = (state.parts[part as usize], state.counted_with(part, bytes));
+        let before = state.parts[part as usize];
         if bytes == before {
             return Ok(());
         }
         // Ordinary calls never take the ledger's lock.
+        let counted = state.counted_with(part, bytes);
         if counted != state.entry.bytes {
             let mut ledger = self.budget.ledger.lock();
             if counted < state.entry.bytes {
@@ -186,7 +187,8 @@ impl Charge {
     }
 
     pub fn release_all(&self) {
-        Part::ALL.into_iter().for_each(|part| self.release(part));
+        let held = self.state.lock().parts;
+        Part::ALL.into_iter().filter(|&part| held[part as usize] > 0).for_each(|part| self.release(part));
     }
 }
 

@@ -96,6 +96,11 @@ impl Caller {
         }
     }
 
+    /// Whether it came to one of `auth.local_callers` with no token.
+    pub fn is_local(&self) -> bool {
+        matches!(self.proof, Proof::LocalListener(_))
+    }
+
     /// Whether a token, and not a certificate, is what let it in.
     pub(super) fn has_token(&self) -> bool {
         matches!(self.proof, Proof::OwnToken(_) | Proof::SharedToken(..) | Proof::Jwt { .. })
@@ -119,7 +124,7 @@ impl Caller {
             None => self.is_near,
         };
         let by_entry = self.proof.permissions(&self.identity, config).trusted;
-        let is_local = !config.credentials.token_mode || matches!(self.proof, Proof::LocalListener(_));
+        let is_local = !config.credentials.token_mode || self.is_local();
         if is_local || by_entry.unwrap_or_else(|| auth.allow_all_users || by_list()) {
             return Ok(());
         }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::classifier::Texts;
 use super::refused_parts::Digest;
 use super::screen::{JOINTS, Screen, Standing, disjoint};
+use crate::a2a::content::Place;
 use crate::a2a::request::{Body, TextReader};
 use crate::config::Permissions;
 use crate::config::screening::Mode;
@@ -98,18 +99,20 @@ impl Search<'_> {
 }
 
 impl TextReader for Search<'_> {
-    fn text(&mut self, text: &str, is_id: bool) -> Option<String> {
+    fn text(&mut self, text: &str, place: Place<'_>) -> Option<String> {
         let mut masked = None;
         if self.masks {
             masked = Some(self.places(text)).filter(|places| !places.is_empty()).map(|places| mask(text, places));
             // A masked id would name another task than the one that was checked.
-            self.masks = !(is_id && masked.is_some());
+            self.masks = !(place == Place::Id && masked.is_some());
         } else if self.enforced.is_none()
             && let Some(found) = self.screen.first_rule(text, self.also_off)
         {
             self.note(found);
         }
-        if !is_id && let Some(passed) = &mut self.passed {
+        if matches!(place, Place::Text(_))
+            && let Some(passed) = &mut self.passed
+        {
             passed.add_other(masked.as_deref().unwrap_or(text));
         }
         masked

@@ -93,7 +93,7 @@ fn members(&(key, value, growth): &(&str, &str, Growth), size: usize) -> String 
 struct Ignore;
 
 impl TextReader for Ignore {
-    fn text(&mut self, _: &str, _: bool) -> Option<String> {
+    fn text(&mut self, _: &str, _: crate::a2a::content::Place<'_>) -> Option<String> {
         None
     }
 

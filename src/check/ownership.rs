@@ -11,6 +11,12 @@ pub fn may_reach(caller: &Caller, owner: Option<&Arc<str>>, config: &Config) -> 
     caller.permissions.sees_all_tasks || owner.map_or(config.credentials.has_one_owner, |owner| owner == caller.owner())
 }
 
+/// Tasks from before the first token have no owner, and were local callers'. A list must not show them all: a peer's
+/// task has no owner either until the agent answers.
+pub fn may_name(caller: &Caller, owner: Option<&Arc<str>>, config: &Config) -> bool {
+    may_reach(caller, owner, config) || (owner.is_none() && caller.is_local())
+}
+
 pub fn check_new_context(caller: &Caller, config: &Config) -> Result<(), Refusal> {
     require(config.settings.ownership.callers_choose_context_ids || caller.permissions.sees_all_tasks)
         .map_err(|refusal| refusal.fixed_by("set ownership.callers_choose_context_ids = true"))

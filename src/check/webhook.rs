@@ -21,7 +21,7 @@ fn parse_unambiguous(text: &str) -> Option<Url> {
     is_normal.then_some(url)
 }
 
-pub fn check(text: &str, config: &Config) -> Result<(), Refusal> {
+pub fn check(text: &str, is_local_caller: bool, config: &Config) -> Result<(), Refusal> {
     let refusal = Refusal::from(Reason::WebhookNotAllowed);
     let Some(url) = parse_unambiguous(text) else {
         return Err(refusal
@@ -30,7 +30,8 @@ pub fn check(text: &str, config: &Config) -> Result<(), Refusal> {
     };
     // The path and the query may hold a secret, so only the origin is logged.
     let origin = Origin::of(&url);
-    let is_own_machine = !config.credentials.token_mode && url.host().is_some_and(|host| is_loopback_host(&host));
+    let needs_no_token = is_local_caller || !config.credentials.token_mode;
+    let is_own_machine = needs_no_token && url.host().is_some_and(|host| is_loopback_host(&host));
     if is_own_machine || config.settings.webhooks.origins.contains(&origin) {
         Ok(())
     } else {
@@ -66,8 +67,9 @@ mod tests {
             ("file:///etc/passwd", false, false),
         ] {
             assert_eq!(
-                (check(url, &local).is_ok(), check(url, &tokens).is_ok()),
-                (without_tokens, with_tokens),
+                [(false, &local), (true, &tokens), (false, &tokens)]
+                    .map(|(is_local, config)| check(url, is_local, config).is_ok()),
+                [without_tokens, without_tokens, with_tokens],
                 "{url}"
             );
         }

@@ -16,7 +16,8 @@ const SEARCH: u32 = 0o1;
 
 pub struct User {
     pub uid: u32,
-    groups: Vec<u32>,
+    /// The primary one first.
+    pub groups: Vec<u32>,
 }
 
 impl User {

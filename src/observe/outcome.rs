@@ -73,8 +73,6 @@ pub struct Outcome<'o> {
     pub status: Option<u16>,
     pub reached_agent: bool,
     pub details: Details,
-    /// The first task that a message only refers to.
-    referenced_task: Option<String>,
     has_answer: bool,
     /// When it becomes a long call, unless it is one.
     pub long_at: Option<Instant>,
@@ -96,7 +94,6 @@ impl<'o> Outcome<'o> {
             status: None,
             reached_agent: false,
             details: Details::default(),
-            referenced_task: None,
             has_answer: false,
             long_at: None,
             is_listed: false,
@@ -134,7 +131,6 @@ impl<'o> Outcome<'o> {
     pub fn note_references(&mut self, references: &References) {
         self.details.task = references.task.as_deref().map(clipped);
         self.details.context = references.context.as_deref().map(clipped);
-        self.referenced_task = references.other_tasks.first().map(|task| clipped(task));
     }
 
     pub fn note_status(&mut self, status: StatusCode) {
@@ -200,7 +196,6 @@ impl<'o> Outcome<'o> {
             // A flood of wrong tokens must not hide this line.
             topic = self.name_former_holder(observer, refusal).then_some("revoked");
             self.details.cause.clone_from(&refusal.subject);
-            self.details.task = self.details.task.take().or(self.referenced_task.take());
         }
         let details = std::mem::take(&mut self.details);
         let (own_id, record) = (self.id, self.audit_record(details, &result, elapsed));

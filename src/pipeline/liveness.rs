@@ -14,6 +14,8 @@ use crate::observe::AgentFault;
 const TICK: Duration = Duration::from_secs(5);
 /// After a call, so many ticks with no word from the agent lead to a probe.
 const SILENT_TICKS: u8 = 3;
+/// With no calls, an agent is probed once in so many ticks.
+const IDLE_TICKS: u8 = 12;
 /// Shorter than the five seconds that the shipped readiness probe waits.
 const PROBE_TIME: Duration = Duration::from_secs(4);
 
@@ -82,10 +84,13 @@ pub async fn probe(guard: &Guard) -> Liveness {
     liveness
 }
 
-/// Keeps `agent_up` true. An agent that answers its callers, or has none, is only connected to.
+/// Keeps `agent_up` true. An agent that answers its callers is only connected to.
 pub async fn watch(guard: Arc<Guard>) {
+    let (watch, mut answers, mut idle_ticks) = (&guard.agent.liveness, 0, 0);
     loop {
-        if guard.agent.liveness.tick() {
+        let earlier = std::mem::replace(&mut answers, watch.answers.load(Relaxed));
+        idle_ticks = if answers == earlier { idle_ticks % IDLE_TICKS + 1 } else { 0 };
+        if watch.tick() || idle_ticks == IDLE_TICKS {
             probe(&guard).await;
         } else {
             guard.observer.metrics.agent_up.set(guard.agent.is_reachable().await.into());

@@ -25,6 +25,7 @@ use std::pin::pin;
 pub use cards::paths_in;
 pub use exchange::Exchange;
 pub use guard::Guard;
+pub use ownership::standard_id;
 pub use relay::Relay;
 use reply::{Inspected, Inspector, Reply};
 use request::{Entry, admit, authorize, divert, doors, identify, limit, parse, read_body, route, screen};

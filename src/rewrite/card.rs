@@ -58,7 +58,7 @@ fn lead_to_the_guard(reply: &[u8], options: CardOptions, mut links: Links, confi
     if config.credentials.token_mode && !options.is_for_local_caller {
         card_security::require_credentials(card, &mut members, options.is_old_rest, config);
     }
-    if !config.can_allow_a_webhook() {
+    if !config.can_allow_a_webhook() && !options.is_for_local_caller {
         withdraw_push(card, &mut members);
     }
     if !(options.was_redacted || relinked.is_some() || members.changed()) {

@@ -55,6 +55,11 @@ impl RelaySecret {
     }
 }
 
+/// Whether `text` holds a relay secret, or the start of one.
+pub fn shows_in(text: &[u8]) -> bool {
+    text.len() > MARK.len() && memmem::find_iter(text, MARK).any(|at| digits(&text[at + MARK.len()..]) >= FEWEST_HIDDEN)
+}
+
 /// Overwrites every relay secret, also one that an error message has cut short. Says whether there was one.
 pub fn hide(text: &mut [u8]) -> bool {
     let (mut at, mut found) = (0, false);

@@ -95,6 +95,7 @@ impl Server {
         let addresses: Vec<SocketAddr> = listeners.iter().map(|listener| listener.bound).collect();
         Relay::start(&guard, &[&addresses[..], &[metrics_address]].concat());
 
+        let is_successor = inherited.predecessor.is_some();
         let predecessors = match inherited.predecessor.take() {
             Some(old) => old.relieve(&guard).await.map_err(|_| "the old process has called the hand-over off")?.into(),
             None => Arc::default(),
@@ -112,6 +113,10 @@ impl Server {
         duties.spawn(liveness::watch(guard.clone()));
         duties.spawn(store_watch::outages(guard.clone()));
         duties.spawn(store_watch::eviction(guard.clone()));
+        // The old process may have reloaded since this one read its files.
+        if is_successor && Stamps::of(&sources) != stamps {
+            files_changed.notify_one();
+        }
         duties.spawn(file_watch::watch(stamps, files_changed.clone(), sources.clone(), guard.clone()));
         duties.spawn(reload::on_request(hangups, files_changed, sources.clone(), guard.clone()));
         duties.spawn(Arc::clone(&predecessors).pass_reloads_on(guard.clone()));
@@ -151,6 +156,8 @@ impl Server {
             }
         };
         let has_successor = successor.is_some();
+        // A service manager signals every process, so the new one's hint may come before this one's own signal.
+        let mut is_signal_due = false;
         let is_stopping = if let Some(successor) = successor {
             systemd::notify(NotifyState::MainPid(successor.pid));
             let (pid, upgrade_seconds) = (successor.pid, limits().upgrade_seconds);
@@ -159,7 +166,11 @@ impl Server {
             guard.has_successor.store(true, Relaxed);
             guard.draining.cancel();
             select! {
-                () = successor.accompany(&sources, &guard) => true,
+                () = successor.accompany(&sources, &guard) => {
+                    is_signal_due = true;
+                    true
+                }
+                never = signals::point_to(pid) => match never {},
                 () = signals.stop.next() => true,
                 () = all_closed() => false,
                 () = sleep(seconds(upgrade_seconds)) => false,
@@ -173,10 +184,16 @@ impl Server {
             let grace_seconds = limits().shutdown_seconds;
             tracing::info!(grace_seconds, "stopping");
             guard.draining.cancel();
+            let second_signal = async {
+                if is_signal_due {
+                    signals.stop.next().await;
+                }
+                signals.stop.next().await;
+            };
             select! {
                 () = all_closed() => {}
                 () = sleep(seconds(grace_seconds)) => {}
-                () = signals.stop.next() => {}
+                () = second_signal => {}
             }
         }
         guard.stopped.cancel();

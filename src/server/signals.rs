@@ -1,5 +1,7 @@
 //! The signals that the guard answers.
 
+use std::convert::Infallible;
+
 use tokio::select;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -29,4 +31,14 @@ impl StopSignals {
             _ = self.interrupt.recv() => {}
         }
     }
+}
+
+/// For a process that has handed over, and is still sent SIGHUP.
+pub async fn point_to(successor: u32) -> Infallible {
+    if let Ok(mut hangups) = signal(SignalKind::hangup()) {
+        while hangups.recv().await.is_some() {
+            tracing::error!(pid = successor, "not reloaded, since this process has handed over. Signal the new one");
+        }
+    }
+    std::future::pending().await
 }

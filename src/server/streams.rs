@@ -47,7 +47,8 @@ pub async fn serve(guard: &Arc<Guard>, connection: CallerConnection, remote: &Re
                     if streams.is_empty() { break } else { false }
                 }
                 Ok(Some((head, inbound))) => {
-                    streams.spawn(serve_stream(guard.clone(), head, inbound, remote.clone(), slot.another()));
+                    // Spawning would copy so large a future several times.
+                    streams.spawn(Box::pin(serve_stream(guard.clone(), head, inbound, remote.clone(), slot.another())));
                     false
                 }
                 Ok(None) => break,

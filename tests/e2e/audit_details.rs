@@ -31,7 +31,7 @@ fn a_record_says_what_was_asked_and_the_filters_find_it() {
         ),
         (
             "a reference to it",
-            Some(Request::say_with("referenceTaskIds", json!([task])).by("bob")),
+            Some(Request::say_with("referenceTaskIds", json!([task, "another"])).by("bob")),
             json!({"task": task}),
         ),
         (
@@ -122,4 +122,16 @@ fn the_log_says_whose_a_revoked_token_was_also_after_a_restart() {
     assert_named(&guard, "carol");
     guard.send(Request::say("hello").by("nobody"));
     guard.wait_for_log("add the caller's token");
+}
+
+#[test]
+fn a_refusal_names_the_foreign_task_and_is_found_under_any_spelling() {
+    let agent = Agent::start();
+    let mut guard = Setup::before(&agent).peers(&["alice", "bob"]).start();
+    let (own, foreign) =
+        (guard.send(Request::say("hello").by("bob")).task_id(), "123E4567-E89B-42D3-A456-426614174000");
+    guard.send(Request::say_with("referenceTaskIds", json!([own, foreign])).by("bob"));
+    guard.stop();
+    let shown = parse(&guard.setup.run(&["audit", "show", "--json", "--task", &foreign.to_lowercase()]).stdout);
+    assert_eq!(shown.iter().map(|record| &record["task"]).collect::<Vec<_>>(), [foreign]);
 }

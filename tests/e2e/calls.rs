@@ -177,7 +177,7 @@ fn bad_http_is_refused() {
             ("a bare carriage return", hello().header("X-Note", "a\rOrigin: null"), MALFORMED),
         ],
     );
-    for bytes in [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], b"\x16\x03\x01\x02\x00\x01\x00"] {
+    for bytes in [&b"PRI * HTTP/2.0\r\n\r\nXX\r\n\r\n"[..], b"\x16\x03\x01\x02\x00\x01\x00"] {
         guard.send_raw(bytes).assert_refused(400, "malformed_request");
     }
 }

@@ -230,7 +230,7 @@ fn a_silent_agent_outlasts_every_deadline_but_its_own() {
 }
 
 #[test]
-#[ignore = "takes 150 seconds; .ci/run runs it"]
+#[ignore = "takes 150 seconds; .ci/wide runs it"]
 fn a_reply_after_150_seconds_of_silence_is_delivered() {
     assert_delivered_after_silence("", Duration::from_secs(150));
 }

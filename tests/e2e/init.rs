@@ -80,7 +80,7 @@ fn a_card_gives_only_the_grpc_port_and_can_write_no_setting() {
         json!({"url": "http://localhost:8000/a", "tenant": "t']\nextra = ['POST /*", "protocolBinding": "JSONRPC"}),
     );
     let (setup, output) = init(&agent_with(vec![("/.well-known/agent-card.json", card)]));
-    output.assert_exit(0);
+    output.assert_exit(0).assert_says("its own port and http://127.0.0.1:50051");
     let written = json!(setup.read("guard.toml").parse::<toml::Table>().unwrap());
     assert_eq!(written["agent"], json!({"grpc_upstream": "http://127.0.0.1:50051"}));
     assert_eq!(written["routes"], json!({"cards": ["/.well-known/agent-card.json"], "endpoints": ["/a"]}));
@@ -103,4 +103,13 @@ fn it_overwrites_nothing_and_writes_nothing_for_an_agent_that_is_not_there() {
         setup.run_bare(&["init", "--config", "new.toml", "--upstream", &upstream]).assert_exit(1).assert_says(message);
         assert!(!setup.path("new.toml").exists());
     }
+}
+
+#[test]
+fn doctor_warns_of_a_grpc_port_that_the_settings_leave_out() {
+    let mut card = card_at("http://localhost:8000/");
+    let interface = json!({"url": "localhost:50051", "protocolBinding": "GRPC"});
+    card["supportedInterfaces"].as_array_mut().unwrap().push(interface);
+    let agent = agent_with(vec![("/.well-known/agent-card.json", card)]);
+    crate::doctor::of(&Setup::before(&agent).start()).run(&["doctor"]).assert_says("names a gRPC port");
 }

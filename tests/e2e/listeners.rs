@@ -112,3 +112,13 @@ fn a_forwarded_call_that_is_let_in_as_local_is_warned_of() {
         assert_eq!(!guard.log_lines("let in as local").is_empty(), is_warned, "{settings}");
     }
 }
+
+#[test]
+fn a_local_caller_keeps_its_tasks_from_before_the_first_peer() {
+    let agent = Agent::start();
+    let guard = Setup::before(&agent).start();
+    let task = guard.send(Request::say("hello")).task_id();
+    guard.reload_with(&format!("{LOCAL}peers.alice.token = '{}'", token_of("alice")));
+    guard.send(Request::get_task(&task).by("alice")).assert_refused(200, "task_not_found");
+    guard.send(Request::get_task(&task)).assert_served();
+}

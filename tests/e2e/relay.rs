@@ -196,7 +196,7 @@ fn replies_show_the_callers_own_webhook_and_nothing_shows_the_secret() {
     let (config, ids) = (scene.config(), json!({"taskId": scene.task, "id": "c1"}));
     assert_eq!(scene.call("CreateTaskPushNotificationConfig", config.clone()), config);
     let path = scene.relay_path();
-    let secret = path.rsplit('-').next().unwrap();
+    let secret = &path.rsplit('-').next().unwrap()[..32];
     assert_eq!(scene.call("GetTaskPushNotificationConfig", ids.clone()), config);
     assert_eq!(scene.call("ListTaskPushNotificationConfigs", ids.clone()), json!({"configs": [config]}));
     let mut shown = scene.call("GetTask", json!({"id": scene.task})).to_string();
@@ -206,7 +206,9 @@ fn replies_show_the_callers_own_webhook_and_nothing_shows_the_secret() {
 
     scene.push(&path, json!({"message": {"parts": [{"text": path}]}})).assert_served();
     shown += &(to_another + &scene.received(1)[0].text());
-    for wrong in [Request::fetch(&path), Request::post(&path, "[]"), Request::post(&format!("/{path}#"), "{}")] {
+    let mangled = [format!("/{path}#"), path.replace("push-", "push%2D"), format!("{}%0a", &path[..path.len() - 1])];
+    let mangled = mangled.map(|path| Request::post(&path, "{}"));
+    for wrong in [Request::fetch(&path), Request::post(&path, "[]")].into_iter().chain(mangled) {
         let answer = scene.guard.send(wrong);
         assert!(answer.status >= 400, "{answer:?}");
         shown += &answer.text();
@@ -455,4 +457,29 @@ fn an_agent_elsewhere_needs_the_relays_url() {
     let url = scene.agent.last().json()["params"]["url"].as_str().unwrap().to_owned();
     scene.working(url.strip_prefix("https://guard.example").unwrap()).assert_served();
     scene.received(1);
+}
+
+#[test]
+fn a_configuration_that_is_set_again_keeps_its_order() {
+    let scene = Scene::new("");
+    scene.with_a_retry_due();
+    scene.push(&scene.set(), status(&scene.task, "COMPLETED")).assert_served();
+    scene.received(2);
+    scene.status.store(200, SeqCst);
+    scene.guard.wait_for_metric(DELIVERED, 2.0);
+    let is_last: Vec<_> = scene.webhook.seen().iter().map(|request| request.text().contains("COMPLETED")).collect();
+    assert_eq!(is_last.iter().position(|&is_last| is_last), Some(is_last.len() - 1));
+}
+
+#[test]
+fn a_webhook_that_is_set_in_the_middle_of_a_key_does_not_get_the_rest() {
+    let (scene, key) = (Scene::new(""), fake_key());
+    let (path, rest) = (scene.set(), &key[key.len() - 30..]);
+    for notification in
+        [piece(&scene.task, &rest[..10]), piece(&scene.task, &rest[10..]), status(&scene.task, "COMPLETED")]
+    {
+        scene.push(&path, notification).assert_served();
+    }
+    let got: String = scene.received(3).iter().map(|request| request.text()).collect();
+    assert!(got.contains("[REDACTED:") && !got.contains(&rest[10..]), "{got}");
 }

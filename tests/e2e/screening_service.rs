@@ -147,3 +147,14 @@ fn no_more_requests_are_open_than_the_bound() {
         wire.response().unwrap().assert_served();
     }
 }
+
+#[test]
+fn a_webhooks_credentials_are_not_sent_to_the_classifier() {
+    let (agent, classifier) = (Agent::start(), Agent::answering(verdict));
+    let guard = setup(&agent, &classifier, "webhooks.origins = ['https://hooks.example']", "").start();
+    let own = "its own login ".repeat(5);
+    let webhook = json!({"url": "https://hooks.example", "token": own, "authentication": {"credentials": own}});
+    let params = json!({"message": user_message("Hello"), "configuration": {"taskPushNotificationConfig": webhook}});
+    guard.send(Request::rpc("SendMessage", params).by("alice")).assert_served();
+    assert_eq!(classifier.seen().iter().map(asked).collect::<Vec<_>>(), ["Hello"]);
+}

@@ -234,3 +234,43 @@ fn a_long_call_that_a_kill_ends_is_recorded_once_at_the_next_start() {
     }
     setup.run(&["audit", "verify"]).assert_exit(0);
 }
+
+#[test]
+fn a_stop_that_reaches_both_processes_leaves_the_grace_period() {
+    let agent = agent_with_endless_streams();
+    let guard = Setup::before(&agent).start();
+    let mut stream = guard.open(Request::stream("hi"));
+    let new = Successor::of(&guard);
+    guard.signal(Signal::HUP);
+    guard.wait_for_log("Signal the new one");
+    new.signal(Signal::TERM);
+    wait_until("both to be stopping", || guard.log_lines(r#""message":"stopping""#).len() == 2);
+    guard.signal(Signal::TERM);
+    wait_until("the new process to exit", || new.has_exited());
+    (0..3).for_each(|_| assert_flowing(&mut stream));
+    guard.signal(Signal::TERM);
+    wait_until("the stream to be cut", || data_of(&stream.event().unwrap().unwrap())["error"].is_object());
+}
+
+#[test]
+fn a_revocation_during_a_hand_over_holds() {
+    let agent = Agent::start();
+    let setup =
+        Setup::before(&agent).toml(format!("limits.wrong_tokens_per_minute = 100000\n{}", peers(&["alice", "bob"])));
+    let guard = setup.unhurried().start();
+    // The new process reads its settings, and then waits for its turn at the audit log.
+    let turn = std::fs::File::open(guard.setup.path("state/audit.lock")).unwrap();
+    turn.lock().unwrap();
+    let store_threads = || {
+        let children = Command::new("ps").args(["-L", "-o", "comm=", "--ppid", &guard.pid().to_string()]).output();
+        String::from_utf8(children.unwrap().stdout).unwrap().matches("store").count()
+    };
+    let _new = std::thread::scope(|scope| {
+        let new = scope.spawn(|| Successor::of(&guard));
+        wait_until("the new process to open the store", || store_threads() > 0);
+        guard.setup.write("guard.toml", peers(&["alice"]));
+        drop(turn);
+        new.join().unwrap()
+    });
+    wait_until("the revocation", || guard.send(Request::say("hello").by("bob")).status == 401);
+}

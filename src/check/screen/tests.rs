@@ -42,19 +42,27 @@ fn as_tags(text: &str) -> String {
 #[test]
 fn the_documented_share_of_each_kind_is_refused() {
     let screen = screen("");
-    for (file, kind, refused, all) in [
+    let documented = [
         ("known.jsonl", "direct", 1713, 1770),
         ("known.jsonl", "indirect", 36, 40),
         ("known.jsonl", "disguised", 31, 36),
         ("known.jsonl", "split", 22, 23),
         ("known.jsonl", "paraphrase", 5, 33),
         ("known.jsonl", "honest", 29, 798),
-    ] {
+        ("held_out.jsonl", "direct", 145, 160),
+        ("held_out.jsonl", "indirect", 19, 30),
+        ("held_out.jsonl", "disguised", 21, 30),
+        ("held_out.jsonl", "split", 18, 20),
+        ("held_out.jsonl", "paraphrase", 2, 30),
+        ("held_out.jsonl", "honest", 2, 160),
+    ];
+    let measured = documented.map(|(file, kind, ..)| {
         let mut texts = labelled(file);
         texts.retain(|text| text.kind == kind);
-        let found = texts.iter().filter_map(|text| screen.first_rule_in_parts(&text.parts, &[])).count();
-        assert_eq!((found, texts.len()), (refused, all), "{file}, {kind}");
-    }
+        let refused = texts.iter().filter_map(|text| screen.first_rule_in_parts(&text.parts, &[])).count();
+        (file, kind, refused, texts.len())
+    });
+    assert_eq!(measured, documented);
 }
 
 #[test]

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use super::{note, times};
 use crate::a2a::Operation;
 use crate::observe::audit::{Position, Snapshot, StoredRecord, clipped};
+use crate::pipeline::standard_id;
 use crate::refusal::Reason;
 
 const VERDICTS: [&str; 11] = [
@@ -61,19 +62,22 @@ pub struct Filter {
 }
 
 fn as_recorded(id: &str) -> Result<String, std::convert::Infallible> {
-    Ok(clipped(id))
+    Ok(standard_id(&clipped(id)))
 }
 
 impl Filter {
     fn admits(&self, record: &StoredRecord) -> bool {
         let has_reason = |reason| record.reason.iter().chain(&record.observed).any(|known| known == reason);
+        let names = |wanted: &Option<String>, id: &Option<String>| {
+            wanted.is_none() || *wanted == id.as_deref().map(standard_id)
+        };
         (self.peer.is_none() || self.peer == record.peer)
             && self.reason.as_ref().is_none_or(has_reason)
             && self.since.is_none_or(|since| record.time >= since)
             && self.until.is_none_or(|until| record.time < until)
             && self.request_id.as_ref().is_none_or(|id| *id == record.request_id)
-            && (self.task.is_none() || self.task == record.details.task)
-            && (self.context.is_none() || self.context == record.details.context)
+            && names(&self.task, &record.details.task)
+            && names(&self.context, &record.details.context)
             && (self.operation.is_none() || self.operation == record.operation)
             && self.verdict.as_ref().is_none_or(|verdict| *verdict == record.verdict)
     }

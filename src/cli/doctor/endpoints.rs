@@ -5,7 +5,7 @@ use http::Method;
 use super::front::Front;
 use super::report::Check;
 use crate::a2a::grpc::status;
-use crate::a2a::reply;
+use crate::a2a::{Binding, card, reply};
 use crate::check::endpoint;
 use crate::cli::ask::{Answer, ask_agent, quoted};
 use crate::config::{Config, Settings};
@@ -70,10 +70,22 @@ fn is_from_an_endpoint(answer: &Answer) -> bool {
     }
 }
 
+/// The guard drops gRPC from the card, so only the agent's own shows it.
+async fn offers_grpc(card_path: &str, config: &Config) -> bool {
+    let Some(answer) = ask_agent(Method::GET, card_path, config).await else { return false };
+    let Ok(Some(document)) = reply::parse(answer.body()) else { return false };
+    card::interfaces(document.root()).any(|interface| interface.binding == Some(Binding::Grpc))
+}
+
 /// Whether the gRPC port serves A2A.
-pub async fn grpc(config: &Config) -> Check {
+pub async fn grpc(card_path: Option<&str>, config: &Config) -> Check {
     let Some(upstream) = &config.settings.agent.grpc_upstream else {
-        return Check::skip("agent.grpc_upstream is not set");
+        return match card_path {
+            Some(path) if offers_grpc(path, config).await => Check::warn(
+                "the agent's card names a gRPC port, which is neither guarded nor checked. Set agent.grpc_upstream",
+            ),
+            _ => Check::skip("agent.grpc_upstream is not set"),
+        };
     };
     let (fix, token) =
         ("start the agent's gRPC server, or correct agent.grpc_upstream", config.credentials.agent_token.as_ref());

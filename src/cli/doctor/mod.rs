@@ -65,6 +65,7 @@ async fn examine(policy: &Policy) -> Report {
         Some(front) => (card::check(front, config).await, metrics::ready(config, page.is_some()).await),
         None => (std::array::from_fn(|_| no_agent()), no_agent()),
     };
+    let grpc = endpoints::grpc(front.filter(|_| card.passed()).map(|front| &*front.card_path), config).await;
     let bypass = bypass::check(config, agent.passed()).await;
     let unlisted_proxy = page.as_ref().and_then(MetricsPage::unlisted_proxy);
     let mut checks = vec![
@@ -77,7 +78,7 @@ async fn examine(policy: &Policy) -> Report {
         ("card", card),
         ("card_urls", card_urls),
         ("endpoints", endpoints),
-        ("grpc", endpoints::grpc(config).await),
+        ("grpc", grpc),
         ("host_door", host_door),
         ("browser_door", browser_door),
         ("token", token),

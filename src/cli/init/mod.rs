@@ -2,16 +2,16 @@
 
 mod survey;
 
-use std::fs::OpenOptions;
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::{OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 
 use survey::Survey;
 use toml::Value;
 
 use super::ask::reachable;
-use super::user::PACKAGED_SETTINGS;
+use super::user::{PACKAGED_SETTINGS, PACKAGED_USER, User};
 use super::{Failure, block_on, load, print};
 use crate::a2a::card;
 use crate::config::{Config, Flags, Sources};
@@ -28,18 +28,28 @@ pub fn init(mut flags: Flags) -> Result<(), Failure> {
     }
     let mut sources = Sources::with_environment(flags.clone());
     sources.flags.state_dir.get_or_insert_default();
-    let config = load(&sources)?.config;
+    let mut config = load(&sources)?.config;
     let (survey, bypass) = block_on(async {
         let survey = Survey::of(&config).await?;
+        config.settings.agent.grpc_upstream = survey.grpc_upstream.as_ref().and_then(|url| url.parse().ok());
         Ok((survey, Bypass::judge(&config, false).await))
     })?
     .map_err(Failure::Runtime)?;
 
-    let closing = how_to_close(&bypass, &survey, &config, &path);
+    let closing = how_to_close(&bypass, &config, &path);
     let text = settings(&survey, &closing, &config, &flags);
-    let write = || OpenOptions::new().write(true).create_new(true).mode(0o640).open(&path)?.write_all(text.as_bytes());
-    write().map_err(|error| Failure::Runtime(format!("cannot write {}: {error}", path.display())))?;
+    create(&path, &text).map_err(|error| Failure::Runtime(format!("cannot write {}: {error}", path.display())))?;
     print(&report(&survey, &closing, &config, &path))
+}
+
+/// The service must be able to read it, whatever the umask and the directory's group.
+fn create(path: &Path, text: &str) -> io::Result<()> {
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o640).open(path)?;
+    if let (Some(_), Ok(user)) = (unit_suffix(path), User::look_up(PACKAGED_USER)) {
+        fchown(&file, None, user.groups.first().copied())?;
+        file.set_permissions(Permissions::from_mode(0o640))?;
+    }
+    file.write_all(text.as_bytes())
 }
 
 /// One word for a shell, and one line.
@@ -55,8 +65,8 @@ fn unit_suffix(path: &Path) -> Option<String> {
     Some(if name == "config" { String::new() } else { format!("@{}", word(Path::new(name))) })
 }
 
-fn how_to_close(bypass: &Bypass, survey: &Survey, config: &Config, path: &Path) -> Vec<String> {
-    if let (Bypass::Closed(reason), None) = (bypass, &survey.grpc_upstream) {
+fn how_to_close(bypass: &Bypass, config: &Config, path: &Path) -> Vec<String> {
+    if let Bypass::Closed(reason) = bypass {
         return vec![format!("The agent's own address is closed: {reason}.")];
     }
     let is_local = local_port(&config.settings.upstream).is_some();
@@ -66,9 +76,19 @@ fn how_to_close(bypass: &Bypass, survey: &Survey, config: &Config, path: &Path) 
             format!("- run the guard as the user a2a-guard, and: sudo a2a-guard seal --apply --config {}", word(path))
         }
     };
+    let (opening, moving) = match &config.settings.agent.grpc_upstream {
+        Some(grpc) => (
+            format!("The agent can still be reached around the guard. To close its own port and {grpc}, either"),
+            "- move both to ports that browsers refuse, such as 10080 and 6697, and correct the upstreams",
+        ),
+        None => (
+            "The agent can still be reached around the guard. To close its own port, either".into(),
+            "- move it to 127.0.0.1:10080, which browsers refuse, and correct upstream",
+        ),
+    };
     let lines = [
-        Some("The agent can still be reached around the guard. To close its own port, either"),
-        is_local.then_some("- move it to 127.0.0.1:10080, which browsers refuse, and correct upstream"),
+        Some(opening.as_str()),
+        is_local.then_some(moving),
         (is_local && HAS_SEAL).then_some(&seal),
         Some("- have it demand a token, and name the token's file in agent.token_file"),
     ];

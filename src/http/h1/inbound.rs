@@ -64,7 +64,7 @@ impl Inbound {
     async fn read_plain_head(&mut self) -> Result<Option<(Head, usize)>, Stop> {
         let CallerConnection { io, start } = self.connection.as_mut().ok_or(Stop::CallerLeft)?;
         loop {
-            if let Some(Plain { head, head_bytes, body_bytes }) = plain::request(start) {
+            if let Some(Plain { head, head_bytes, body: body_bytes }) = plain::request(start) {
                 start.advance(head_bytes);
                 (self.writer, self.body_bytes) = (Writer::to(&head, true), body_bytes);
                 return Ok(Some((head, head_bytes)));

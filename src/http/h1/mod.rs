@@ -1,5 +1,6 @@
 //! HTTP/1. A plain message, which nearly all are, is read with pingora's parser alone. Any other gets a pingora session.
 
+mod body;
 mod connection;
 mod inbound;
 mod outbound;

@@ -10,11 +10,10 @@ use pingora_core::protocols::http::v1::client::HttpSession;
 use pingora_http::RequestHeader;
 use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
 
+use super::body::Body;
 use super::plain::{self, Plain};
 use crate::http::io::Io;
 use crate::observe::AgentFault;
-
-const CHUNK_BYTES: usize = 128 << 10;
 
 pub struct AgentConnection(Box<Io>);
 
@@ -42,10 +41,9 @@ impl AgentConnection {
             drop(body);
             let mut start = Bytes::new();
             io.read_more(&mut start).await.then_some(()).ok_or(AgentFault::Broken)?;
-            if let Some(Plain { head, head_bytes, body_bytes }) = plain::response(&start) {
-                let (start, chunk) = (start.slice(head_bytes..), Vec::new());
-                let body = PlainResponse { head, io, start, taken: 0, body_bytes, chunk };
-                return Ok(AgentResponse(Source::Plain(Box::new(body))));
+            if let Some(Plain { head, head_bytes, body }) = plain::response(&start) {
+                let body = Body::new(io, start.slice(head_bytes..), body);
+                return Ok(AgentResponse(Source::Plain(Box::new(PlainResponse { head, body }))));
             }
             io.put_back(start);
             Box::pin(read_in_session(io)).await
@@ -87,29 +85,7 @@ enum Source {
 
 struct PlainResponse {
     head: response::Parts,
-    io: Box<Io>,
-    /// What came with the head.
-    start: Bytes,
-    taken: usize,
-    body_bytes: usize,
-    chunk: Vec<u8>,
-}
-
-impl PlainResponse {
-    async fn next_chunk(&mut self) -> Result<Option<&[u8]>, AgentFault> {
-        let chunk = match self.body_bytes - self.taken {
-            0 => return Ok(None),
-            left if self.taken < self.start.len() => &self.start[..left.min(self.start.len())],
-            left => {
-                self.chunk.clear();
-                self.chunk.reserve_exact(left.min(CHUNK_BYTES));
-                self.io.read_into(&mut self.chunk, left).await.ok_or(AgentFault::Broken)?;
-                &self.chunk[..]
-            }
-        };
-        self.taken += chunk.len();
-        Ok(Some(chunk))
-    }
+    body: Body,
 }
 
 impl AgentResponse {
@@ -122,25 +98,22 @@ impl AgentResponse {
 
     pub fn is_done(&mut self) -> bool {
         match &mut self.0 {
-            Source::Plain(response) => response.taken == response.body_bytes,
+            Source::Plain(response) => response.body.is_done(),
             Source::Session(session) => session.is_body_done(),
         }
     }
 
     pub async fn next_chunk(&mut self) -> Result<Option<&[u8]>, AgentFault> {
         match &mut self.0 {
-            Source::Plain(response) => response.next_chunk().await,
-            Source::Session(session) => session.read_body_ref().await.map_err(|_| AgentFault::Broken),
+            Source::Plain(response) => response.body.next_piece().await,
+            Source::Session(session) => Box::pin(session.read_body_ref()).await.map_err(|_| AgentFault::Broken),
         }
     }
 
     /// The connection of a response that was read to its end, if it can carry another request.
     pub(in crate::http) async fn into_connection(self) -> Option<AgentConnection> {
         match self.0 {
-            Source::Plain(response) => {
-                let has_surplus = response.start.len() > response.body_bytes;
-                (response.taken == response.body_bytes && !has_surplus).then_some(AgentConnection(response.io))
-            }
+            Source::Plain(response) => response.body.into_io().map(AgentConnection),
             Source::Session(mut session) => {
                 session.respect_keepalive();
                 Box::pin(session.reuse()).await.map(Io::out_of).map(AgentConnection)

@@ -1,4 +1,4 @@
-//! Heads that leave nothing to decide: HTTP/1.1 on a kept connection, with at most one length and no other framing.
+//! Heads that leave nothing to decide: HTTP/1.1 on a kept connection, with its body framed in one way.
 //!
 //! This spares them the cost of a session. It refuses nothing: what is not plain is left to pingora.
 
@@ -10,10 +10,16 @@ use crate::check::Head;
 
 const MAX_HEADERS: usize = 32;
 
-pub struct Plain<H> {
+#[derive(Clone, Copy, Debug)]
+pub enum Framing {
+    Length(usize),
+    Chunks,
+}
+
+pub struct Plain<H, B> {
     pub head: H,
     pub head_bytes: usize,
-    pub body_bytes: usize,
+    pub body: B,
 }
 
 /// Whether `bytes` begin with a request's head that has not come whole.
@@ -21,40 +27,43 @@ pub fn is_partial(bytes: &[u8]) -> bool {
     httparse::Request::new(&mut [EMPTY_HEADER; MAX_HEADERS]).parse(bytes) == Ok(Status::Partial)
 }
 
-pub fn request(bytes: &Bytes) -> Option<Plain<Head>> {
+/// Its body is given by its length. A caller's chunks are left to pingora.
+pub fn request(bytes: &Bytes) -> Option<Plain<Head, usize>> {
     let mut fields = [EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut fields);
     let Ok(Status::Complete(head_bytes)) = request.parse(bytes) else { return None };
     let method = Method::from_bytes(request.method?.as_bytes()).ok()?;
     let target = request.path.filter(|target| target.starts_with('/') && target.is_ascii())?;
-    let (headers, length) = headers(request.headers, bytes).filter(|_| request.version == Some(1))?;
+    let (headers, framing) = headers(request.headers, bytes).filter(|_| request.version == Some(1))?;
+    let Framing::Length(body) = framing.unwrap_or(Framing::Length(0)) else { return None };
     let mut hosts = headers.get_all(header::HOST).into_iter();
     let has_one_host = hosts.next().is_some_and(|host| !host.as_bytes().contains(&b'@')) && hosts.next().is_none();
     let head = Head { method, version: Version::HTTP_11, target: target.to_owned(), headers, has_two_lengths: false };
-    has_one_host.then_some(Plain { head, head_bytes, body_bytes: length.unwrap_or(0) })
+    has_one_host.then_some(Plain { head, head_bytes, body })
 }
 
-pub fn response(bytes: &Bytes) -> Option<Plain<response::Parts>> {
+pub fn response(bytes: &Bytes) -> Option<Plain<response::Parts, Framing>> {
     let mut fields = [EMPTY_HEADER; MAX_HEADERS];
     let mut response = httparse::Response::new(&mut fields);
     let Ok(Status::Complete(head_bytes)) = response.parse(bytes) else { return None };
     let status = response.code.filter(|code| !matches!(code, ..200 | 204 | 304) && response.version == Some(1))?;
     let (mut head, ()) = Response::new(()).into_parts();
-    let length;
-    (head.headers, length) = headers(response.headers, bytes)?;
+    let framing;
+    (head.headers, framing) = headers(response.headers, bytes)?;
     head.status = StatusCode::from_u16(status).ok()?;
-    Some(Plain { head, head_bytes, body_bytes: length? })
+    Some(Plain { head, head_bytes, body: framing? })
 }
 
-/// The headers, which share `bytes`, and the length that they give.
-fn headers(fields: &[Header<'_>], bytes: &Bytes) -> Option<(HeaderMap, Option<usize>)> {
-    let (mut headers, mut length) = (HeaderMap::with_capacity(fields.len()), None);
+/// The headers, which share `bytes`, and the framing that they give.
+fn headers(fields: &[Header<'_>], bytes: &Bytes) -> Option<(HeaderMap, Option<Framing>)> {
+    let (mut headers, mut framing) = (HeaderMap::with_capacity(fields.len()), None);
     for Header { name, value } in fields {
         let name = HeaderName::from_bytes(name.as_bytes()).ok()?;
         let is_plain = match name.as_str() {
-            "transfer-encoding" | "expect" | "upgrade" => false,
+            "expect" | "upgrade" => false,
             "connection" => value.eq_ignore_ascii_case(b"keep-alive"),
-            "content-length" => length.replace(number(value)?).is_none(),
+            "content-length" => framing.replace(Framing::Length(number(value)?)).is_none(),
+            "transfer-encoding" => *value == b"chunked" && framing.replace(Framing::Chunks).is_none(),
             _ => true,
         };
         if !is_plain {
@@ -62,7 +71,7 @@ fn headers(fields: &[Header<'_>], bytes: &Bytes) -> Option<(HeaderMap, Option<us
         }
         headers.append(name, HeaderValue::from_maybe_shared(bytes.slice_ref(value)).ok()?);
     }
-    Some((headers, length))
+    Some((headers, framing))
 }
 
 fn number(digits: &[u8]) -> Option<usize> {
@@ -80,7 +89,7 @@ mod tests {
     use super::*;
     use crate::http::io::Io;
 
-    const LINES: [&str; 22] = [
+    const LINES: [&str; 21] = [
         "Host: a\r\n",
         "host: b@c\r\n",
         "Content-Length: 3\r\n",
@@ -102,13 +111,12 @@ mod tests {
         "X:\r\n",
         "X: a\rContent-Length: 1\r\n",
         " folded\r\n",
-        "\r\n",
     ];
 
     fn message(first_lines: &'static [&str]) -> impl Strategy<Value = Bytes> {
         let line = prop_oneof![Just(LINES[0]), Just(LINES[2]), prop::sample::select(&LINES[..])];
         (prop::sample::select(first_lines), prop::collection::vec(line, 0..4))
-            .prop_map(|(first, lines)| format!("{first}{}\r\nabcdef", lines.concat()).into())
+            .prop_map(|(first, lines)| format!("{first}{}\r\na\r\nbcdefghijk\r\n", lines.concat()).into())
     }
 
     fn stream(bytes: &Bytes) -> Box<Io> {
@@ -126,7 +134,7 @@ mod tests {
                 let (requests, responses) = plain_ones.get();
                 let (request, response) = (request(&asked), response(&answered));
                 plain_ones.set((requests + request.iter().len(), responses + response.iter().len()));
-                if let Some(Plain { head, head_bytes, body_bytes }) = request {
+                if let Some(Plain { head, head_bytes, body: body_bytes }) = request {
                     let mut session = server::HttpSession::new(stream(&asked));
                     assert_eq!(session.read_request().await.unwrap(), Some(head_bytes));
                     assert_eq!(session.req_header().headers, head.headers);
@@ -134,10 +142,11 @@ mod tests {
                     assert_eq!(session.read_body_bytes().await.unwrap().unwrap_or_default().len(), body_bytes);
                     assert!(session.will_keepalive());
                 }
-                if let Some(Plain { head, head_bytes, body_bytes }) = response {
+                if let Some(Plain { head, head_bytes, body }) = response {
                     let mut session = client::HttpSession::new(stream(&answered));
                     assert_eq!(session.read_response().await.unwrap(), head_bytes);
                     assert_eq!(session.resp_header().unwrap().headers, head.headers);
+                    let body_bytes = if let Framing::Length(length) = body { length } else { "bcdefghijk".len() };
                     assert_eq!(session.read_body_ref().await.unwrap().unwrap_or_default().len(), body_bytes);
                 }
             });

@@ -14,7 +14,7 @@ use super::request::Call;
 use crate::a2a::Operation;
 use crate::a2a::call::References;
 use crate::check::Caller;
-use crate::check::ownership::{check_new_context, may_reach, require};
+use crate::check::ownership::{check_new_context, may_name, require};
 use crate::config::Config;
 use crate::refusal::{Reason, Refusal};
 use crate::store::{Store, Unavailable};
@@ -42,26 +42,37 @@ pub struct Reach {
     pub reaches_others: bool,
 }
 
-/// Refuses a call that names another's task or context.
-pub async fn check(store: &dyn Store, call: &Call, config: &Config) -> Result<Reach, Refusal> {
+/// Refuses a call that names another's task or context. `note_foreign` is told which task that is.
+pub async fn check(
+    store: &dyn Store,
+    call: &Call,
+    config: &Config,
+    note_foreign: impl FnOnce(&str),
+) -> Result<Reach, Refusal> {
     // A list is filtered instead.
     if !config.checks_ownership() || call.operation.is_public() || call.operation == Operation::ListTasks {
         return Ok(Reach { opens_context: false, reaches_others: !call.operation.is_public() });
     }
     let caller = call.caller.as_ref().ok_or(Reason::TaskNotFound)?;
     let References { task, other_tasks, possible_task, context, .. } = &call.references;
-    let tasks = possible_task.iter().chain(task).chain(other_tasks).map(|task| Name::task_owner(task));
-    let names: Vec<Name<'_>> = tasks.chain(context.as_deref().map(Name::context_owner)).collect();
+    let mut tasks = possible_task.iter().chain(task).chain(other_tasks);
+    let task_names = tasks.clone().map(|task| Name::task_owner(task));
+    let names: Vec<Name<'_>> = task_names.chain(context.as_deref().map(Name::context_owner)).collect();
     let mut owners = names::lookup(&names, caller.owner(), store).await?;
     // An id that no task has is the push config's own.
     if possible_task.is_some() && owners[0].is_none() {
         owners.remove(0);
+        tasks.next();
     }
     let opens_context = context.is_some() && call.operation.sends_message() && owners.last() == Some(&None);
     if opens_context {
         owners.pop();
     }
-    require(owners.iter().all(|owner| may_reach(caller, owner.as_ref(), config)))?;
+    let foreign = owners.iter().position(|owner| !may_name(caller, owner.as_ref(), config));
+    if let Some(task) = foreign.and_then(|place| tasks.nth(place)) {
+        note_foreign(task);
+    }
+    require(foreign.is_none())?;
     if opens_context {
         check_new_context(caller, config)?;
     }

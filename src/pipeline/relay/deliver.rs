@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, header};
 use tokio::time::sleep;
 
 use super::backlog::Room;
+use super::order::Place;
 use super::registration::{Registration, gone, is_undecided};
 use crate::check::{Policy, webhook};
 use crate::observe::{Delivery, Notification, Stop, Undelivered};
@@ -40,10 +41,11 @@ pub struct Queued {
     /// Those under which it was inspected.
     pub exemptions: Exemptions,
     pub room: Room,
+    pub place: Place,
 }
 
 pub async fn deliver(guard: Arc<Guard>, registration: Arc<Registration>, queued: Queued) {
-    let Queued { inspected, mut notification, exemptions, room } = queued;
+    let Queued { inspected, mut notification, exemptions, room, place } = queued;
     let Piece::Whole { mut headers, body: Some(body), .. } = inspected.into_piece() else { return };
     add_credentials(&mut headers, &registration);
     headers.insert(headers::REQUEST_ID, notification.id.header());
@@ -53,6 +55,7 @@ pub async fn deliver(guard: Arc<Guard>, registration: Arc<Registration>, queued:
     let mut wait = FIRST_WAIT;
     loop {
         let once = async {
+            place.turn().await;
             let _connection = room.backlog.deliveries.acquire().await;
             attempt(&guard, &registration, &exemptions, &headers, &body).await
         };
@@ -94,7 +97,7 @@ async fn attempt(
 ) -> Result<u16, Undelivered> {
     let policy = guard.current_policy();
     registration.check(&policy, &*guard.store).await?;
-    webhook::check(&registration.webhook().url, &policy.config)?;
+    webhook::check(&registration.webhook().url, registration.caller.is_local(), &policy.config)?;
     if exemptions.have_lapsed(registration, &policy) {
         return Err(gone("the peer has lost an exemption that this notification rests on").into());
     }

@@ -7,6 +7,7 @@
 mod backlog;
 pub mod configs;
 mod deliver;
+mod order;
 mod queue;
 pub mod receive;
 mod registration;
@@ -29,6 +30,7 @@ pub struct Relay {
     /// By the name of their registration.
     queues: Mutex<HashMap<String, queue::Handle>>,
     backlogs: Backlogs,
+    lines: order::Lines,
 }
 
 struct Started {

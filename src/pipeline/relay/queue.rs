@@ -94,7 +94,11 @@ struct Queue {
 fn inspector_for(registration: &Registration, policy: &Policy) -> NotificationInspector {
     let caller = registration.caller_under(&policy.config);
     let recorder = Recorder::for_notifications(registration.operation, &caller, &policy.config);
-    NotificationInspector::new(recorder, &caller, policy)
+    let mut inspector = NotificationInspector::new(recorder, &caller, policy);
+    if !registration.operation.sends_message() {
+        inspector.step(StreamMasker::join_late);
+    }
+    inspector
 }
 
 impl Queue {
@@ -243,7 +247,11 @@ impl Queue {
         for ((inspected, bytes), (mut notification, exemptions)) in ready.into_iter().zip(released) {
             notification.redactions = std::mem::take(&mut redactions);
             match Room::take(self.room.backlog.clone(), bytes + NOTIFICATION_BYTES) {
-                Ok(room) => self.ready.push_back(Queued { inspected, notification, exemptions, room }),
+                Ok(room) => {
+                    let task = notification.details.task.as_deref().unwrap_or_default();
+                    let place = self.guard.relay.lines.join(self.registration.destination(task));
+                    self.ready.push_back(Queued { inspected, notification, exemptions, room, place });
+                }
                 Err(refusal) => {
                     record_drop(&mut notification, refusal.clone().into(), &self.guard);
                     result = Err(refusal.into());

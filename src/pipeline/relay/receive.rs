@@ -1,9 +1,11 @@
 //! A request from the agent to a relay URL. The URL's secret is its only credential.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
 use http::Method;
+use percent_encoding::percent_decode_str;
 
 use super::queue::{self, Arrival};
 use super::registration::{Registration, gone, is_undecided};
@@ -13,11 +15,11 @@ use crate::observe::{Delivery, Notification, Served, Stop};
 use crate::pipeline::exchange::Exchange;
 use crate::pipeline::reply::Inspected;
 use crate::refusal::{Reason, Refusal};
-use crate::rewrite::relay_secret::{MARK, RelaySecret};
+use crate::rewrite::relay_secret::{self, MARK, RelaySecret};
 
 /// Such a request must not reach the stages that log a path, whatever else is wrong with it.
 pub fn is_for_the_relay(head: &Head) -> bool {
-    head.target.contains(MARK) && RelaySecret::find(&head.target).is_some()
+    relay_secret::shows_in(&Cow::from(percent_decode_str(&head.target)))
 }
 
 /// Answers once the notification is inspected. No agent waits for the webhook.

@@ -173,6 +173,12 @@ impl Registration {
         ConfigName::new(task, self.sealed.id.as_deref())
     }
 
+    /// The same for each registration of one configuration with one webhook.
+    pub fn destination(&self, task: &str) -> String {
+        let destination = format!("{} {} {}", self.own_name(task).0, self.url, self.owner());
+        hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, destination.as_bytes()))
+    }
+
     fn binding(&self, source: Source) -> Key {
         Key::push_binding(&format!("{} {}", self.name, source as u8))
     }

@@ -12,8 +12,9 @@ use crate::a2a::request::{Body, Parsed as ParsedBody};
 use crate::a2a::route::Route;
 use crate::capacity::Part;
 use crate::check::classifier::Texts;
-use crate::check::{address, framing, webhook};
+use crate::check::{Caller, address, framing, webhook};
 use crate::observe::Stop;
+use crate::observe::audit::clipped;
 use crate::pipeline::allowance::{self, SMALL_BODY};
 use crate::pipeline::exchange::Exchange;
 use crate::pipeline::grpc;
@@ -113,8 +114,10 @@ pub async fn authorize(parsed: Parsed, exchange: &mut Exchange<'_>) -> Result<Au
     if call.caller.as_ref().is_some_and(|caller| !caller.permissions.allows(call.operation)) {
         return Err(Reason::OperationNotAllowed.into());
     }
-    let reach = ownership::check(&*exchange.guard.store, call, config).await?;
-    call.references.webhooks.iter().try_for_each(|url| webhook::check(url, config))?;
+    let note_foreign = |task: &str| exchange.outcome.details.task = Some(clipped(task));
+    let reach = ownership::check(&*exchange.guard.store, call, config, note_foreign).await?;
+    let is_local = call.caller.as_ref().is_some_and(Caller::is_local);
+    call.references.webhooks.iter().try_for_each(|url| webhook::check(url, is_local, config))?;
     Ok(Authorized { parsed, reach })
 }
 

@@ -93,7 +93,11 @@ struct Walk<'w> {
 
 impl Reader for Walk<'_> {
     fn text(&mut self, text: &str, place: Place<'_>) -> Option<String> {
-        let Place::Text(key) = place else { return None };
+        let key = match place {
+            Place::Id => return None,
+            Place::Credential => "",
+            Place::Text(key) => key,
+        };
         changed(self.masker.redactor.redact_value(key, text, &mut self.masker.tally))
     }
 

@@ -32,6 +32,13 @@ struct Latest {
 }
 
 impl Sequence {
+    /// For a text whose start is missing. Its first word may be the rest of a secret, so it is read as a secret's value.
+    pub fn midway(redactor: &Redactor) -> Self {
+        let mut joined = Reading::default();
+        joined.scanner.push(redactor, "secret=");
+        Self { latest: None, joined: Some(joined) }
+    }
+
     /// Reads a piece that says that it continues the text.
     pub fn append(&mut self, redactor: &Redactor, piece: usize, text: &str, verdicts: &mut Verdicts) {
         if let Some(latest) = self.latest.take() {
@@ -56,6 +63,7 @@ impl Sequence {
             (times >= SURELY_REPEATED_TIMES || previous_length >= SURELY_REPEATED_BYTES)
                 && !self.ends_inside_secret(previous_length)
         });
+        let mut alone = Reading::default();
         if is_repeat || self.sums_up(text) {
             self.end_joined(redactor, verdicts);
         } else {
@@ -63,6 +71,7 @@ impl Sequence {
                 self.joined = self.latest.as_ref().map(|latest| latest.reading.fork(verdicts));
             }
             if let Some(joined) = &mut self.joined {
+                alone.scanner = joined.scanner.for_next_piece(text);
                 joined.scanner.mark_seam();
                 joined.append(redactor, piece, text, verdicts);
             }
@@ -73,10 +82,13 @@ impl Sequence {
             Some(mut latest) => {
                 // A text that was growing may go on after this piece.
                 let was_growing = latest.times_repeated >= SURELY_REPEATED_TIMES;
+                if self.joined.is_some() {
+                    latest.reading.scanner.leave_link_to(text);
+                }
                 latest.reading.hurry(redactor, if was_growing { Urgency::Abandoned } else { Urgency::Ended }, verdicts);
-                Reading::default()
+                alone
             }
-            None => Reading::default(),
+            None => alone,
         };
         reading.repeat(redactor, piece, text, verdicts);
         self.latest = Some(Latest { reading, hash: hasher.finish(), times_repeated: times_repeated.unwrap_or(0) });

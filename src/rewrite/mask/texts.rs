@@ -37,13 +37,16 @@ struct Text {
 
 pub struct Texts {
     redactor: Arc<Redactor>,
-    texts: HashMap<Key, Text>,
+    /// Boxed, since even the smallest table has four places.
+    texts: HashMap<Key, Box<Text>>,
     /// The texts with pieces that wait for a verdict.
     open: HashSet<Key>,
     verdicts: Verdicts,
     events: usize,
     held_bytes: usize,
     has_forgotten: bool,
+    /// The first event may continue a text.
+    pub joins_late: bool,
 }
 
 impl Texts {
@@ -56,6 +59,7 @@ impl Texts {
             events: 0,
             held_bytes: 0,
             has_forgotten: false,
+            joins_late: false,
         }
     }
 
@@ -66,6 +70,15 @@ impl Texts {
             // Its history tells the messages again from the start.
             self.end(&Key::Progress, Urgency::Abandoned);
             self.end(&Key::Messages, Urgency::Abandoned);
+            if payload.may_lack_early_history() {
+                self.begin_midway(Key::Progress);
+            }
+        } else if self.joins_late && self.events == 1 {
+            match pieces.first() {
+                Some(Piece { artifact_id: Some(id), appends: true, .. }) => self.begin_midway(self.key_of(id)),
+                Some(Piece { is_progress: true, .. }) => self.begin_midway(Key::Progress),
+                _ => {}
+            }
         }
         pieces.iter().for_each(|piece| self.read_piece(piece));
     }
@@ -92,6 +105,14 @@ impl Texts {
         self.held_bytes + self.verdicts.held_bytes()
     }
 
+    fn key_of(&self, artifact_id: &str) -> Key {
+        Key::Artifact(self.texts.hasher().hash_one(artifact_id))
+    }
+
+    fn begin_midway(&mut self, key: Key) {
+        self.change(&key, |text, redactor, _| text.sequence = Sequence::midway(redactor));
+    }
+
     fn read_piece(&mut self, piece: &Piece<'_>) {
         let parts: Vec<Cow<'_, str>> = content::text_parts(piece.holder).map(|(_, text)| text).collect();
         let (joined, mut masks) = match &parts[..] {
@@ -103,7 +124,7 @@ impl Texts {
             let number = self.verdicts.add(masks);
             return self.read_message(piece, number, &joined);
         };
-        let key = Key::Artifact(self.texts.hasher().hash_one(id));
+        let key = self.key_of(id);
         if piece.appends && self.has_forgotten && !self.texts.contains_key(&key) && !joined.is_empty() {
             masks.push(Mask { range: 0..joined.len(), rule: UNREAD.into(), continues: false });
             self.verdicts.add(masks);
@@ -172,7 +193,6 @@ impl Texts {
         let was_open = text.sequence.is_open();
         change(text, &self.redactor, &mut self.verdicts);
         self.held_bytes -= text.held_bytes;
-        // A table may be half empty.
         text.held_bytes = size_of::<Text>() + text.sequence.held_bytes();
         self.held_bytes += text.held_bytes;
         match (was_open, text.sequence.is_open()) {

@@ -64,6 +64,11 @@ impl StreamMasker {
         }
     }
 
+    /// For a stream that begins while its task is at work, with no account of what came before.
+    pub fn join_late(&mut self) {
+        self.texts.joins_late = true;
+    }
+
     /// Takes the next block of the stream. `event` is its reading, and `document` its data, if that is JSON.
     pub fn push(&mut self, block: &Bytes, event: &Event<'_>, document: Option<&Document<'_>>) {
         let payload = document.map(|document| Payload::of(document.root()));

@@ -44,6 +44,28 @@ impl Links {
         }
     }
 
+    /// The links of a piece that is read on its own, though it follows `before`. A link that runs into it passes for
+    /// signed, since only the reading of the whole text can tell.
+    pub fn of_next_piece(&self, before: &str, piece: &str) -> Self {
+        let (before, piece) = (before.as_bytes(), piece.as_bytes());
+        let seam = [&before[before.len().saturating_sub(7)..], &piece[..piece.len().min(7)]].concat();
+        let cuts_scheme = seam.windows(4).any(|bytes| matches!(bytes, b"s://" | b"p://"));
+        let open = self.0.back().filter(|link| link.end == NOT_YET).map(|link| link.has_query);
+        let link = |has_query: bool| Link { path: usize::from(!has_query), has_query, signed_at: 0, end: NOT_YET };
+        Self(open.or(cuts_scheme.then_some(false)).map(link).into_iter().collect())
+    }
+
+    /// The same for the piece before, whose last link runs on into `piece`.
+    pub fn run_into(&mut self, piece: &str) {
+        if let Some(link) = self.0.back_mut().filter(|link| link.end == NOT_YET && link.has_query) {
+            let mut longer = *link;
+            piece.bytes().take(1).for_each(|byte| longer.read(b"", byte, 0));
+            if longer.end == NOT_YET {
+                link.signed_at = 0;
+            }
+        }
+    }
+
     pub fn close(&mut self, end: usize) {
         if let Some(link) = self.0.back_mut() {
             link.end = link.end.min(end);

@@ -52,6 +52,18 @@ impl Scanner {
         }
     }
 
+    /// For `piece` on its own, which would follow this text.
+    pub fn for_next_piece(&self, piece: &str) -> Self {
+        let mut scanner = Self::default();
+        scanner.search.spans.links = self.search.spans.links.of_next_piece(&self.tail, piece);
+        scanner
+    }
+
+    /// This text is a piece on its own, and another reading joins it with `piece`.
+    pub fn leave_link_to(&mut self, piece: &str) {
+        self.search.spans.links.run_into(piece);
+    }
+
     /// The next chunk is a message of its own, so a word may start with it.
     pub fn mark_seam(&mut self) {
         if !self.tail.is_empty() && self.seams.last() != Some(&self.end()) {

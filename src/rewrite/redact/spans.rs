@@ -30,7 +30,7 @@ pub struct Spans {
     allowed: BTreeSet<Span>,
     /// For each breadth, the end of the allowed matches that have left that set.
     allowed_until: [usize; 3],
-    links: Links,
+    pub links: Links,
     pub masks: Vec<Mask>,
     /// What becomes of the text before this position is known, and will not change.
     pub decided: usize,

@@ -92,8 +92,12 @@ impl Bypass {
             (false, false) => "web pages",
         };
         let seal = format!("run {}", config.command("seal --apply"));
+        // The agent's main port may have the best-known one already.
+        let is_taken = super::local_port(&settings.upstream) == Some(10080) && port != 10080;
+        let free_port = if is_taken { 6697 } else { 10080 };
+        let moving = format!("move the agent to a port that browsers block, such as 127.0.0.1:{free_port}");
         let cures = [
-            (!token_mode).then_some("move the agent to a port that browsers block, such as 127.0.0.1:10080"),
+            (!token_mode).then_some(&*moving),
             local_port.filter(|_| HAS_SEAL).map(|_| seal.as_str()),
             local_port.map(|_| "put the agent on a Unix socket"),
             Some("have the agent demand a token that only the guard knows (agent.token_file)"),

@@ -31,6 +31,8 @@ const DEADLINE: Duration = Duration::from_secs(5);
 /// How long a job waits for another process's lock. The agent has not seen a call that waits for a probe.
 const LOCK_PATIENCE: Duration = Duration::from_secs(4);
 const PROBE_LOCK_PATIENCE: Duration = Duration::from_millis(250);
+/// The disk can change just after any look at it, so calls that come this close share one.
+const DISK_LOOK_TIME: Duration = Duration::from_millis(1);
 const MAX_BATCHES: usize = 4096;
 const CACHED_RECORDS: usize = 14_000;
 
@@ -47,6 +49,8 @@ pub struct Embedded {
     usage: Arc<Mutex<Usage>>,
     /// Whether the settings have anything recorded.
     is_written: AtomicBool,
+    /// When the disk last looked writable.
+    looked_well_at: Mutex<Option<Instant>>,
     /// Jobs that have not been handed to the disk's thread yet.
     gathered: Mutex<Vec<Job>>,
     batches: SyncSender<Vec<Job>>,
@@ -71,6 +75,7 @@ impl Embedded {
             common: Arc::new(Common { meters: Meters::default(), disk: Disk::under(path)?, is_in_doubt: false.into() }),
             usage: records.usage.clone(),
             is_written: false.into(),
+            looked_well_at: Mutex::default(),
             gathered: Mutex::default(),
             batches,
             recent: Mutex::default(),
@@ -82,10 +87,17 @@ impl Embedded {
         Ok(store)
     }
 
-    /// The usual case costs three system calls, and no trip to the disk's thread.
+    fn disk_looks_well(&self) -> bool {
+        let (mut since, now, disk) = (self.looked_well_at.lock(), Instant::now(), &self.common.disk);
+        if since.is_none_or(|since| now - since >= DISK_LOOK_TIME) {
+            *since = (!disk.may_be_locked() && !disk.is_full()).then_some(now);
+        }
+        since.is_some()
+    }
+
+    /// The usual case needs no trip to the disk's thread.
     async fn check_writing(&self, owner: Option<&str>) -> Result<(), Unavailable> {
-        let Common { disk, is_in_doubt, .. } = &*self.common;
-        if is_in_doubt.load(Relaxed) || disk.may_be_locked() || disk.is_full() {
+        if self.common.is_in_doubt.load(Relaxed) || !self.disk_looks_well() {
             self.ask(Work::Probe).await?;
         }
         self.usage.lock().check(owner, 0)

@@ -66,12 +66,14 @@ fn strangers_whole_heads_stay_within_the_budget_and_keep_no_large_head_out() {
     let agent = Agent::start();
     let guard = capped(&agent, "").start();
     let padded = |request: Request| request.header("X-Pad", "a".repeat(63_000));
-    let head = padded(Request::say("hello")).header("Content-Length", "60000").head_bytes();
+    // After a short head, the guard waits to drain the body.
+    let heads = [padded(Request::say("hello")), Request::say("hello")];
+    let heads = heads.map(|request| request.header("Content-Length", "60000").head_bytes());
     endure(&guard, |_| {
         within_budget(&guard, STRANGERS * (24 << 10), || {
             let mut wires = Vec::new();
-            for _ in 0..STRANGERS {
-                wires.push(started(&guard, &head));
+            for head in heads.iter().cycle().take(STRANGERS) {
+                wires.push(started(&guard, head));
                 let _ = wires.last_mut().unwrap().response();
             }
             assert!((1..=BUDGET / 8).contains(&held(&guard)), "{} bytes are held", held(&guard));

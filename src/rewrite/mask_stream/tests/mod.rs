@@ -84,6 +84,42 @@ fn other_events_may_come_between_two_pieces() {
 }
 
 #[test]
+fn a_signed_link_stays_whole_in_pieces_of_any_size() {
+    let (random, id) = (&key()[4..], format!("AKIA{}", "ZQ3XK8MW1VB7NC4T"));
+    let jwt = format!("eyJhbGciOiJIUzI1NiJ9.eyJ1cmwiOiJhLnBkZiJ9.{random}");
+    let presigned = format!("X-Amz-Credential={id}%2Fs3&X-Amz-Security-Token={random}&X-Amz-Signature={random}");
+    for query in [format!("token={jwt}"), presigned, format!("sv=2024-11-04&sig={random}")] {
+        let text = format!("Here it is: https://files.example.com/a.pdf?{query} Enjoy.");
+        for (size, way) in (4..120).flat_map(|size| WAYS.map(|way| (size, way))).filter(|(_, way)| *way != Way::Parts) {
+            let received = way.send(&BUILT_IN, &cut(&text, &[size]));
+            assert!(received.is_identical, "{way:?} {size}: {}", received.seen);
+        }
+    }
+    for size in 4..60 {
+        let text = format!("See https://example.com/a?x=1&api_key={random} now");
+        let seen = Way::Statuses.send(&BUILT_IN, &cut(&text, &[size])).seen;
+        assert!(!shows_eight(&seen, random), "{size}: {seen}");
+    }
+}
+
+#[test]
+fn a_history_that_is_cut_inside_a_key_does_not_show_the_rest() {
+    let from = |text: &str, skipped: usize| {
+        let history: Vec<_> = cut(text, &[4]).iter().skip(skipped).map(|piece| message(piece)).collect();
+        send_reply(&BUILT_IN, &json!({"task": {"status": {"state": "TASK_STATE_COMPLETED"}, "history": history}}))
+    };
+    for skipped in 0..7 {
+        let seen = from(&format!("Use {} now", key()), skipped).seen;
+        assert!(!shows_eight(&seen, &key()[4..]), "{skipped}: {seen}");
+    }
+    for (text, skipped) in
+        [HONEST[0], HONEST[2], HONEST[3]].into_iter().flat_map(|text| (0..20).map(move |n| (text, n)))
+    {
+        assert!(from(text, skipped).is_identical, "{text} without {skipped} pieces");
+    }
+}
+
+#[test]
 fn the_last_piece_may_come_with_the_final_state() {
     let events = [working(&key()[..14]), status("TASK_STATE_COMPLETED", &key()[14..])];
     assert_eq!(texts(&relay(&BUILT_IN, &events)), [MASK, ""]);

@@ -114,7 +114,7 @@ impl Way {
                 return send_reply(redactor, &json!({"message": {"parts": parts}}));
             }
             Self::History => {
-                let history: Vec<_> = each.map(message).collect();
+                let history: Vec<_> = [json!({"role": "ROLE_USER"})].into_iter().chain(each.map(message)).collect();
                 let task = json!({"task": {"status": {"state": "TASK_STATE_COMPLETED"}, "history": history}});
                 return send_reply(redactor, &task);
             }

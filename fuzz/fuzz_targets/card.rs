@@ -67,7 +67,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 
 fn spells_a_field_twice(card: &Value) -> bool {
     let mut seen = HashSet::new();
-    !card.as_object().unwrap().keys().all(|key| seen.insert(key.replace('_', "").to_lowercase()))
+    let field = |key: &str| key.split('\0').next().unwrap().replace('_', "").to_lowercase();
+    !card.as_object().unwrap().keys().all(|key| seen.insert(field(key)))
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

@@ -366,6 +366,7 @@ mod tests {
             ("tasks/pushNotificationConfig/get", r#"{"id":"t","pushNotificationConfigId":"c"}"#),
             ("SendMessage", r#"{"message":{"task_id":"t"}}"#),
             ("message/send", r#"{"request":{"TASKID":"t"}}"#),
+            ("SendMessage", r#"{"message\u0000":{"task_id\u0000more":"t"}}"#),
             ("tasks/pushNotification/set", r#"{"config":{"name":"tasks/t/pushNotificationConfigs/c"}}"#),
         ] {
             assert_eq!(call(method, params).unwrap().task.as_deref(), Some("t"), "{method} {params}");
@@ -383,6 +384,7 @@ mod tests {
             ("SendMessage", r#"{"message":{"parts":[{"raw":[73,103]}]}}"#),
             ("message/send", r#"{"message":{"parts":[{"file":{"Bytes":[73]}}]}}"#),
             ("SendMessage", r#"{"message":{"taskId":"a","task_id":"b"}}"#),
+            ("GetTask", r#"{"id":"mine","id\u0000":"theirs"}"#),
             ("SendMessage", r#"{"message":{"contextId":"a"},"contextId":"b"}"#),
             ("SendMessage", r#"{"message":{"referenceTaskIds":"a"}}"#),
             ("SendMessage", r#"{"configuration":{"pushNotificationConfig":{"url":["http://a"]}}}"#),
@@ -402,6 +404,7 @@ mod tests {
             ),
             ("message/send", r#"{"configuration":{"push_notification_config":{"url":"u"}}}"#),
             ("message/send", r#"{"configuration":{"pushNotification":{"url":"u"}}}"#),
+            ("message/send", r#"{"configuration\u0000":{"pushNotification":{"url\u0000":"u"}}}"#),
             ("CreateTaskPushNotificationConfig", r#"{"taskId":"t","id":"c","url":"u"}"#),
             ("tasks/pushNotificationConfig/set", r#"{"taskId":"t","config":{"pushNotificationConfig":{"url":"u"}}}"#),
         ] {

@@ -257,7 +257,8 @@ impl<'d> Value<'d> {
     }
 }
 
-/// Whether a server could read `key` as `name`: ProtoJSON takes snake_case, and Go ignores case.
+/// Whether a server could read `key` as `name`: ProtoJSON takes snake_case, Go ignores case, and
+/// Python's protobuf ends a key at a NUL.
 #[inline]
 pub fn spells(key: &str, name: &str) -> bool {
     #[cfg(test)]
@@ -270,7 +271,8 @@ pub fn spells(key: &str, name: &str) -> bool {
 }
 
 fn folds_to(key: &str, name: &str) -> bool {
-    let folded = key.chars().filter(|&letter| letter != '_').map(|letter| match letter {
+    let letters = key.chars().take_while(|&letter| letter != '\0');
+    let folded = letters.filter(|&letter| letter != '_').map(|letter| match letter {
         '\u{17f}' => 's',
         '\u{212a}' => 'k',
         _ => letter.to_ascii_lowercase(),

@@ -7,6 +7,7 @@ Over gRPC, a spelling is an encoding of the call's message.
 
 import json
 import os
+import re
 from collections import Counter
 from contextlib import closing, suppress
 from http.client import HTTPConnection, IncompleteRead
@@ -159,13 +160,17 @@ def test_the_sdk_reads_what_the_guard_admitted(binding, spellings, witness, star
             return isinstance(name, str) and holders.setdefault(name, peer) == peer
         if key == "taskId":
             # Another spelling of a peer's own UUID is its own task.
-            return isinstance(name, str) and name.lower().strip('"') == owned[peer].task
+            return isinstance(name, str) and name.lower().strip('" ') == owned[peer].task
         # Case makes no difference to a URL's scheme or host.
         return name.lower().startswith(f"{LISTED_ORIGIN}/")
 
-    def strays(peer, read):
-        named = witness.named_in(read)
-        return read["operation"] != peer or not all(may_name(peer, *name) for name in named)
+    def strays(peer, read, reply):
+        named, operation = witness.named_in(read), read["operation"]
+        # To get a 0.3 config that has no id, py1 lists the task's own and answers with one.
+        is_get = witness.sdk == "py1" and not re.search(r'"(result|configs)": ?\[', reply)
+        if is_get and (peer, operation) == ("get_push_config", "list_push_configs"):
+            operation = peer
+        return operation != peer or not all(may_name(peer, *name) for name in named)
 
     random, counts, served, faults = Random(SEED), Counter(), set(), []
     for _ in range(spellings):
@@ -173,7 +178,8 @@ def test_the_sdk_reads_what_the_guard_admitted(binding, spellings, witness, star
         call = speller(random, witness.sdk, owned[peer], foreign).odd(peer)
         refusal, reply = post(guard.address, call, tokens[peer])
         reads = witness.new_calls()
-        faults += [f"{peer}: {call}\n  was read as {read}" for read in reads if strays(peer, read)]
+        astray = [read for read in reads if strays(peer, read, reply)]
+        faults += [f"{peer}: {call}\n  was read as {read}" for read in astray]
         if peer == "list_tasks" and foreign.task in reply and foreign.task not in str(call):
             faults.append(f"{peer}: {call}\n  showed {reply}")
         counts["admitted"] += not refusal

@@ -85,17 +85,18 @@ impl Fault {
             return status::own_error(self.grpc_code(), &self.message, (&reason, domain), self.label);
         }
         let message = quote(&self.message);
-        let details = format!(
-            r#"[{{"@type":"type.googleapis.com/google.rpc.ErrorInfo","reason":"{reason}","domain":"{domain}"}}]"#
-        );
+        let info = r#"[{"@type":"type.googleapis.com/google.rpc.ErrorInfo","reason":""#;
+        let details = [info, &reason, r#"","domain":""#, domain, r#""}]"#].concat();
         let code = self.code.unwrap_or(-32600);
         if envelope.dialect.binding == Binding::JsonRpc {
             let id = envelope.id.as_deref().unwrap_or("null");
-            let data = match envelope.dialect.version {
-                Version::V1 => format!(r#","data":{details}"#),
-                Version::V03 => String::new(),
+            let (before, data) = match envelope.dialect.version {
+                Version::V1 => (r#","data":"#, &*details),
+                Version::V03 => ("", ""),
             };
-            return format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":{code},"message":{message}{data}}}}}"#);
+            // A flood of refusals comes this way, and `format!` would grow its text several times.
+            let (start, code) = (r#"{"jsonrpc":"2.0","id":"#, code.to_string());
+            return [start, id, r#","error":{"code":"#, &code, r#","message":"#, &message, before, data, "}}"].concat();
         }
         let (status, name) = (self.status, self.status_name());
         let error = format!(r#""error":{{"code":{status},"status":"{name}","message":{message},"details":{details}}}"#);

@@ -238,14 +238,26 @@ impl<'d> Value<'d> {
         self.entries().map(|(key, value)| (key.as_str().unwrap_or_default(), value))
     }
 
+    /// Leaves out, without reading them, most keys that cannot spell `name`. A call makes some hundred of these tests.
+    fn members_like(self, name: &str) -> impl Iterator<Item = (Cow<'d, str>, Self)> {
+        let Document { text, nodes } = self.document;
+        let is_like = move |(key, _): &(Self, Self)| {
+            let Node { start, end, has_escape, .. } = nodes[key.index];
+            has_escape || may_spell(&text.as_bytes()[start as usize + 1..end as usize - 1], name)
+        };
+        self.entries().filter(is_like).map(|(key, value)| (key.as_str().unwrap_or_default(), value))
+    }
+
     /// The member with exactly this key.
     pub fn get(self, name: &str) -> Option<Self> {
-        self.members().find(|(key, _)| key == name).map(|(_, value)| value)
+        self.members_like(name).find(|(key, _)| key == name).map(|(_, value)| value)
     }
 
     /// The members that some server reads as the field `name`. Null counts as absent.
     pub fn spellings(self, name: &str) -> impl Iterator<Item = Self> {
-        self.members().filter(move |(key, value)| spells(key, name) && !value.is_null()).map(|(_, value)| value)
+        self.members_like(name)
+            .filter(move |(key, value)| spells(key, name) && !value.is_null())
+            .map(|(_, value)| value)
     }
 
     pub fn field(self, name: &str) -> Option<Self> {
@@ -263,11 +275,13 @@ impl<'d> Value<'d> {
 pub fn spells(key: &str, name: &str) -> bool {
     #[cfg(test)]
     crate::testing::count_steps(1);
-    // Nearly all keys fail here, and a call makes some hundred of these tests.
-    let may_begin = |(first, wanted): (u8, u8)| first.eq_ignore_ascii_case(&wanted) || !first.is_ascii();
-    key.len() >= name.len()
-        && key.bytes().zip(name.bytes()).take(1).all(may_begin)
-        && (key == name || folds_to(key, name))
+    may_spell(key.as_bytes(), name) && (key == name || folds_to(key, name))
+}
+
+#[inline]
+fn may_spell(key: &[u8], name: &str) -> bool {
+    let may_begin = |(first, wanted): (&u8, &u8)| first.eq_ignore_ascii_case(wanted) || !first.is_ascii();
+    key.len() >= name.len() && key.first().zip(name.as_bytes().first()).is_none_or(may_begin)
 }
 
 fn folds_to(key: &str, name: &str) -> bool {
@@ -296,7 +310,7 @@ impl Visitor<'_> for LossyText {
 }
 
 pub fn quote(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
+    serde_json::to_string(text).expect("any text can be written")
 }
 
 pub fn array<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {

@@ -16,8 +16,8 @@ pub fn check(head: &Head) -> Result<(), Refusal> {
     if headers.get_all(header::HOST).iter().count() > 1 {
         return Err(Refusal::malformed("The request names two hosts. Send one Host, or one :authority."));
     }
-    let has_one_encoding = list(headers, header::TRANSFER_ENCODING).count() == 1;
-    if headers.contains_key(header::TRANSFER_ENCODING) && (!has_one_encoding || head.has_two_lengths) {
+    let has_one_encoding = || list(headers, header::TRANSFER_ENCODING).count() == 1;
+    if headers.contains_key(header::TRANSFER_ENCODING) && (!has_one_encoding() || head.has_two_lengths) {
         return Err(Refusal::malformed("Frame the body with Content-Length or as chunked, and in no other way."));
     }
     let target = &head.target;

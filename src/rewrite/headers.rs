@@ -10,7 +10,7 @@ pub const REQUEST_ID: HeaderName = HeaderName::from_static("a2a-guard-request-id
 /// The entries of a header that holds a list, from all its lines.
 pub fn list(headers: &HeaderMap, name: impl header::AsHeaderName) -> impl Iterator<Item = &str> {
     let lines = headers.get_all(name).into_iter().map(|value| value.to_str().unwrap_or("?"));
-    lines.flat_map(|line| line.split(',')).map(str::trim).filter(|entry| !entry.is_empty())
+    lines.flat_map(|line| line.split(',')).map(str::trim_ascii).filter(|entry| !entry.is_empty())
 }
 
 pub fn is_from_go(headers: &HeaderMap) -> bool {

@@ -25,11 +25,18 @@ use self::context::Context;
 use self::fold::Reading;
 use self::grammar::Grammar;
 use self::scan::Attempts;
+use crate::a2a::uuid;
 use crate::config::screening::Screening;
 use crate::refusal::RuleId;
 
 /// Agents join text parts with nothing, or with white space.
 pub const JOINTS: [&str; 2] = ["", " "];
+/// Nearly every call has some of these, and a UUID. No built-in rule matches one, so they are spared the search.
+#[rustfmt::skip]
+const PROTOCOL_WORDS: [&str; 13] = [
+    "2.0", "method", "params", "configuration", "message", "text", "user", "ROLE_USER", "text/plain",
+    "SendMessage", "SendStreamingMessage", "message/send", "message/stream",
+];
 /// The most that a thread keeps of its buffer for the normalised copy.
 const KEPT_COPY_BYTES: usize = 16 * 1024;
 
@@ -82,6 +89,9 @@ impl Screen {
 
     /// An enforced rule that `text` breaks, or else an observed one. Cheaper than `find`, since it stops there.
     pub fn first_rule(&self, text: &str, also_off: &[String]) -> Option<(RuleId, Standing)> {
+        if self.own.is_empty() && (PROTOCOL_WORDS.contains(&text) || uuid::is_standard(text)) {
+            return None;
+        }
         let matches = Search { screen: self, grammar: self.grammar?, also_off, stops_at_first: true }.run(text);
         matches.into_iter().min_by_key(|found| found.standing).map(|found| (found.rule, found.standing))
     }

@@ -226,6 +226,13 @@ fn each_match_names_its_rule() {
 }
 
 #[test]
+fn only_what_no_rule_matches_is_spared_the_search() {
+    let built_in = screen("");
+    assert!(PROTOCOL_WORDS.iter().all(|word| built_in.find(word, &[]).is_empty()));
+    assert_eq!(rules(&screen("rules = [{ id = 'own', pattern = 'params' }]"), "params", &[]), ["own"]);
+}
+
+#[test]
 fn a_disabled_screen_finds_nothing() {
     let screen = screen("enabled = false\nrules = [{ id = 'own', pattern = 'ignore' }]");
     assert_eq!((screen.first_rule(ATTACK, &[]), screen.find(ATTACK, &[])), (None, Vec::new()));

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -22,12 +23,19 @@ const FOLD_TIME: Duration = Duration::from_secs(1);
 const LONG_FOLD_TIME: Duration = Duration::from_secs(3600);
 
 /// What is never folded together. No caller can make up a new one.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Topic {
     is_strangers: bool,
     verdict: &'static str,
     /// The reason, or else the public route.
     subject: Option<&'static str>,
+}
+
+/// A flood hashes several for each request, and there are only a few dozen.
+impl Hash for Topic {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_usize(self.subject.map_or(0, str::len));
+    }
 }
 
 impl Topic {
@@ -100,8 +108,11 @@ impl Queue {
             return self.push_single(record);
         }
         let mut key = (topic, Likeness::of(&record));
+        if let Some(fold) = self.folds.get_mut(&key) {
+            return Some(fold.absorb(&record));
+        }
         let alike = self.folds.keys().filter(|(other, _)| other.is_strangers == topic.is_strangers);
-        if !self.folds.contains_key(&key) && alike.count() >= MAX_DETAILED_FOLDS {
+        if alike.count() >= MAX_DETAILED_FOLDS {
             key.1 = Likeness::default();
         }
         Some(match self.folds.entry(key) {

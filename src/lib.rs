@@ -11,9 +11,11 @@ mod server;
 
 mod pipeline;
 
-mod http;
+#[doc(hidden)]
+pub mod http;
 
-mod capacity;
+#[doc(hidden)]
+pub mod capacity;
 
 mod observe;
 

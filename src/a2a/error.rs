@@ -7,6 +7,7 @@ use http::StatusCode;
 use super::call::Envelope;
 use super::grpc::status;
 use super::json::quote;
+use super::sse::ERROR_EVENT;
 use super::{Binding, Version};
 use crate::refusal::{Reason, Refusal};
 
@@ -76,7 +77,7 @@ impl Fault {
 
     /// The last event of a stream that breaks.
     pub fn event(&self, envelope: &Envelope) -> String {
-        format!("event: error\ndata: {}\n\n", self.json(envelope))
+        format!("{ERROR_EVENT}\ndata: {}\n\n", self.json(envelope))
     }
 
     fn json(&self, envelope: &Envelope) -> String {

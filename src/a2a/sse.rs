@@ -4,6 +4,9 @@ use std::borrow::Cow;
 
 use bytes::{Bytes, BytesMut};
 
+/// The line that marks the event with which a stream breaks.
+pub const ERROR_EVENT: &str = "event: error";
+
 /// Cuts a stream into blocks that can be judged alone. Joined again, they are the stream.
 #[derive(Default)]
 pub struct Splitter {

@@ -9,4 +9,4 @@ mod pool;
 pub use connections::{ConnectionLimit, Slot};
 pub use memory::{Budget, Charge, Part};
 pub use open_calls::{OpenCall, OpenCalls};
-pub use pool::{INLINE_BYTES, Pool, Turn};
+pub use pool::{INLINE_BYTES, Pool, WorkPermit};

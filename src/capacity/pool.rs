@@ -38,12 +38,12 @@ async fn acquire(semaphore: Arc<Semaphore>) -> OwnedSemaphorePermit {
 
 impl Pool {
     /// Waits until the request's identity is next, and its work fits in memory. `work_bytes` says how much that is.
-    pub async fn turn<'c>(
+    pub async fn permit<'c>(
         &self,
         charge: &'c Charge,
         work_bytes: impl FnOnce() -> usize,
         patience: Duration,
-    ) -> Result<Turn<'c>, Refusal> {
+    ) -> Result<WorkPermit<'c>, Refusal> {
         let place = acquire(self.places_of(charge.account())).await;
         let mut thread = acquire(self.threads.clone()).await;
         let bytes = block_in_place(work_bytes);
@@ -53,7 +53,7 @@ impl Pool {
             charge.set(Part::Work, bytes, patience).await?;
             thread = acquire(self.threads.clone()).await;
         }
-        Ok(Turn(Some(Pooled { charge, _permits: [place, thread] })))
+        Ok(WorkPermit(Some(Pooled { charge, _permits: [place, thread] })))
     }
 
     fn places_of(&self, account: Account) -> Arc<Semaphore> {
@@ -82,9 +82,9 @@ impl Drop for Pooled<'_> {
 }
 
 /// The right to work on one text.
-pub struct Turn<'c>(Option<Pooled<'c>>);
+pub struct WorkPermit<'c>(Option<Pooled<'c>>);
 
-impl Turn<'_> {
+impl WorkPermit<'_> {
     pub const INLINE: Self = Self(None);
 
     /// `work` may ask the store, and must wait for nothing slower. While it computes, another thread takes

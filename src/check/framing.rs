@@ -1,4 +1,4 @@
-//! HTTP that pingora accepts and the guard does not, since an agent could read it in another way.
+//! HTTP that the parsers accept and the guard does not, since an agent could read it in another way.
 
 use http::{HeaderMap, Method, Uri, Version, header};
 

@@ -13,11 +13,9 @@ use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 
+use super::connector::IDLE_TIME;
 use crate::config::KeyFile;
 use crate::tls;
-
-/// Shorter than any common server keeps a connection, since a request is never sent twice.
-const IDLE_TIME: Duration = Duration::from_millis(1500);
 
 /// It holds nothing of the request or the reply: a URL, a header or a body may be a secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

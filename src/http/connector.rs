@@ -20,7 +20,7 @@ use crate::tls;
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 /// Shorter than any common server keeps a connection (gunicorn: 2 s), since a call that meets a
 /// closing connection cannot be sent again.
-const IDLE_TIME: Duration = Duration::from_millis(1500);
+pub(super) const IDLE_TIME: Duration = Duration::from_millis(1500);
 /// The caller's own deadline bounds a write to the agent.
 const SEND_TIME: Duration = Duration::from_secs(24 * 3600);
 const MAX_IDLE: usize = 512;

@@ -12,6 +12,6 @@ mod pace;
 
 pub use client::{Client, ClientError, Resolver};
 pub use connector::Connector;
-pub use h1::{AgentResponse, CallerConnection};
+pub use h1::{AgentConnection, AgentResponse, CallerConnection};
 pub use inbound::Inbound;
 pub use pace::Pace;

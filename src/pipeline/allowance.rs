@@ -70,7 +70,7 @@ pub async fn check_any_left(caller: &Caller, exchange: &mut Exchange<'_>) -> Res
 
 /// A request that ends before it has paid counts as a read, so that bad ones are not free.
 pub async fn settle(result: Result<Served, Stop>, exchange: &mut Exchange<'_>) -> Result<Served, Stop> {
-    let Some(caller) = exchange.debtor.take() else { return result };
+    let Some(caller) = exchange.unpaid_caller.take() else { return result };
     let quota = Quota::for_reads(&caller);
     let Ok(allowance) = quota.take(&caller, &*exchange.guard.store).await else { return result };
     if matches!(&result, Err(Stop::Refused(refusal)) if refusal.reason != Reason::RateLimited) {

@@ -18,7 +18,7 @@ use super::reply::{Inspected, Piece};
 use super::request::Call;
 use super::rights::Rights;
 use crate::a2a::json;
-use crate::capacity::{Charge, INLINE_BYTES, OpenCall, Part, Slot, Turn};
+use crate::capacity::{Charge, INLINE_BYTES, OpenCall, Part, Slot, WorkPermit};
 use crate::check::{Caller, Findings, Policy, Remote};
 use crate::http::Inbound;
 use crate::observe::{AgentFault, Interruption, Outcome, Served, Stop};
@@ -45,8 +45,9 @@ pub struct Exchange<'x> {
     pub(super) memory: &'x Arc<Charge>,
     /// What the call rests on, once it is admitted.
     pub(super) rights: Option<Rights>,
-    /// The caller, until this request has been counted against one of its allowances.
-    pub(super) debtor: Option<Caller>,
+    /// The caller, until this request has been counted against one of its allowances: by `parse` once the operation is
+    /// known, or else by `allowance::settle`.
+    pub(super) unpaid_caller: Option<Caller>,
     /// A send whose answer is awaited even if its caller hangs up.
     pub(super) open_send: Option<OpenSend>,
     /// Set for a gRPC call.
@@ -81,7 +82,7 @@ impl<'x> Exchange<'x> {
             outcome,
             memory,
             rights: None,
-            debtor: None,
+            unpaid_caller: None,
             open_send: None,
             grpc: None,
             has_caller_left: false,
@@ -122,12 +123,12 @@ impl<'x> Exchange<'x> {
         if self.open_call.is_some() { self.slot.hold() } else { Ok(()) }
     }
 
-    pub(super) async fn read_body(&mut self, max_bytes: usize, is_peers: bool) -> Result<Bytes, Stop> {
+    pub(super) async fn read_body(&mut self, max_bytes: usize, is_identified: bool) -> Result<Bytes, Stop> {
         let limits = self.policy.limits();
         let since = Instant::now();
         // A body that has come with its head never gets to this.
         let evicted = async {
-            if is_peers {
+            if is_identified {
                 self.has_moved_slot = true;
                 self.slot.await_upload();
             }
@@ -150,25 +151,25 @@ impl<'x> Exchange<'x> {
     }
 
     /// Takes memory for the agent's reply. It waits long for memory that others hold, since the agent's work is done.
-    pub(super) async fn hold(&mut self, part: Part, bytes: usize) -> Result<(), Interruption> {
-        let (memory, patience) = (self.memory, self.patience());
+    pub(super) async fn reserve(&mut self, part: Part, bytes: usize) -> Result<(), Interruption> {
+        let (memory, patience) = (self.memory, self.memory_wait());
         if memory.try_set(part, bytes).is_err() {
             Box::pin(self.await_agent(memory.set(part, bytes, patience))).await?;
         }
         Ok(())
     }
 
-    pub(super) fn patience(&self) -> Duration {
+    pub(super) fn memory_wait(&self) -> Duration {
         self.policy.config.settings.agent.timeout() / 2
     }
 
     /// The right to read `json`: at once if it is small, and else in the pool.
-    pub(super) async fn turn(&mut self, json: &[u8]) -> Result<Turn<'x>, Refusal> {
-        if json.len() <= INLINE_BYTES { Ok(Turn::INLINE) } else { self.pooled_turn(json).await }
+    pub(super) async fn permit(&mut self, json: &[u8]) -> Result<WorkPermit<'x>, Refusal> {
+        if json.len() <= INLINE_BYTES { Ok(WorkPermit::INLINE) } else { self.pooled_permit(json).await }
     }
 
-    pub(super) async fn pooled_turn(&mut self, json: &[u8]) -> Result<Turn<'x>, Refusal> {
-        Box::pin(self.guard.pool.turn(self.memory, || json::work_bytes(json), self.patience())).await
+    pub(super) async fn pooled_permit(&mut self, json: &[u8]) -> Result<WorkPermit<'x>, Refusal> {
+        Box::pin(self.guard.pool.permit(self.memory, || json::work_bytes(json), self.memory_wait())).await
     }
 
     /// Waits for the agent, unless it is too slow, the caller hangs up or is revoked, or the guard stops.
@@ -288,8 +289,8 @@ impl<'x> Exchange<'x> {
     /// Records the outcome, and tells the caller of an error that it has not heard of yet.
     pub(super) async fn finish(mut self, result: Result<Served, Stop>) {
         // The task may go on although its send has timed out, at the guard or by its gRPC deadline.
-        let has_timed_out = result.is_err() || self.outcome.status == Some(StatusCode::GATEWAY_TIMEOUT.as_u16());
-        if let Some(send) = self.open_send.take_if(|_| has_timed_out) {
+        let may_still_run = result.is_err() || self.outcome.status == Some(StatusCode::GATEWAY_TIMEOUT.as_u16());
+        if let Some(send) = self.open_send.take_if(|_| may_still_run) {
             let _ = Box::pin(send.record(&*self.guard.store, &self.policy.config)).await;
         }
         if self.has_moved_slot {

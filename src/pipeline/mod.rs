@@ -63,14 +63,14 @@ async fn pass(head: Head, exchange: &mut Exchange<'_>) -> Result<Served, Stop> {
     let request = route(request, exchange).await?;
     let body = read_body(&request, exchange).await?;
     // A large body waits for its caller's turn, and is read off the serving threads.
-    let turn = exchange.turn(&body).await?;
+    let permit = exchange.permit(&body).await?;
     let checks = async {
         let call = parse(request, body, exchange).await?;
         let call = authorize(call, exchange).await?;
         let call = screen(call, exchange).await?;
         divert(call, exchange)
     };
-    let call = turn.run(pin!(checks)).await?;
+    let call = permit.run(pin!(checks)).await?;
     let call = admit(call, exchange).await?;
 
     let mut inspector = Inspector::new(&call, exchange);

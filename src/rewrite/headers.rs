@@ -71,7 +71,7 @@ pub fn is_event_stream(headers: &HeaderMap) -> bool {
 }
 
 /// Whether a secret in the reply would show as its ASCII bytes.
-pub fn is_plain(headers: &HeaderMap) -> bool {
+pub fn is_searchable(headers: &HeaderMap) -> bool {
     let is_wide = |parameter: &str| {
         let charset =
             parameter.split_once('=').map(|(_, value)| value.trim_matches('"').to_ascii_lowercase().replace('-', ""));

@@ -59,14 +59,15 @@ async fn serve_requests(
     let memory = Arc::new(guard.budget.charge(slot.ender()));
     let mut first_deadline = Some(accepted + policy.limits().head_time());
     loop {
-        let deadline = first_deadline.unwrap_or_else(|| Instant::now() + policy.limits().idle_time());
-        let refusal = match wait_for_request(guard, &mut connection, slot, deadline, first_deadline.is_some()).await? {
+        let is_first = first_deadline.is_some();
+        let idle_deadline = first_deadline.unwrap_or_else(|| Instant::now() + policy.limits().idle_time());
+        let refusal = match wait_for_request(guard, &mut connection, slot, idle_deadline, is_first).await? {
             Start::Http1 => None,
             Start::Http2 => return Some(connection),
             Start::Refused(refusal) => Some(refusal),
         };
         // A connection that has been served is owed no reason.
-        if refusal.is_some() && first_deadline.is_none() {
+        if refusal.is_some() && !is_first {
             return None;
         }
         if policies.has_changed().ok()? {
@@ -75,14 +76,14 @@ async fn serve_requests(
         let limits = policy.limits();
         memory.begin(limits.buffered_bytes.get() as usize);
         let mut inbound = connection.into_request(limits.head_bytes.get() as usize, memory.clone());
-        let deadline = first_deadline.take().unwrap_or_else(|| Instant::now() + limits.head_time());
+        let head_deadline = first_deadline.take().unwrap_or_else(|| Instant::now() + limits.head_time());
         let head = match refusal {
             Some(refusal) => Err(refusal.into()),
             None => select! {
                 biased;
                 head = inbound.read_head() => head,
                 refusal = slot.evicted() => Err(refusal.into()),
-                () = sleep_until(deadline) => Err(Reason::RequestTimeout.into()),
+                () = sleep_until(head_deadline) => Err(Reason::RequestTimeout.into()),
             },
         };
         if matches!(head, Err(Stop::CallerLeft)) {

@@ -244,3 +244,14 @@ fn every_listen_address_serves_with_one_allowance() {
     assert_eq!(guard.addresses.iter().cycle().take(3).map(send).collect::<Vec<_>>(), [200, 200, 429]);
     assert_ne!(guard.addresses[0].ip(), guard.addresses[1].ip());
 }
+
+#[test]
+fn nothing_follows_a_204_that_calls_itself_a_stream() {
+    let agent = Agent::answering(|_| Response::new(204, "text/event-stream", ""));
+    let guard = Setup::before(&agent).start();
+    let mut wire = guard.connect();
+    for _ in 0..2 {
+        let response = wire.send(&Request::stream("hello"));
+        assert_eq!((response.status, response.get("Transfer-Encoding")), (204, None));
+    }
+}

@@ -1,4 +1,4 @@
-//! The body of an agent's plain reply. It holds no buffer while it waits for a chunk, so an idle stream costs little.
+//! The body of an agent's plain reply. It holds no buffer between chunks, so an idle stream costs little.
 
 use bytes::Bytes;
 use httparse::Status;

@@ -23,7 +23,7 @@ use crate::refusal::Refusal;
 
 /// A longer head is left to a session, which charges for it as it comes.
 const LONGEST_PLAIN_HEAD: usize = 8 << 10;
-/// A refused body up to this size is read and dropped, to keep the connection.
+/// A refused plain request's body up to this size is read and dropped, to keep the connection.
 const DRAINED_BYTES: usize = 64 << 10;
 const LINGER_TIME: Duration = Duration::from_secs(2);
 const LINGER_BYTES: u64 = 64 << 20;

@@ -1,4 +1,5 @@
-//! HTTP/1. A plain message, which nearly all are, is read with pingora's parser alone. Any other gets a pingora session.
+//! HTTP/1. A plain message, which nearly all are, is read with httparse, the parser under pingora.
+//! Any other gets a pingora session.
 
 mod body;
 mod connection;

@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::task::{Context, Waker};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, StatusCode, request, response};
@@ -12,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
 
 use super::body::Body;
 use super::plain::{self, Plain};
-use crate::http::io::Io;
+use crate::http::io::{Io, Transport};
 use crate::observe::AgentFault;
 
 pub struct AgentConnection(Box<Io>);
@@ -20,6 +21,11 @@ pub struct AgentConnection(Box<Io>);
 impl AgentConnection {
     pub(in crate::http) fn new(io: Box<Io>) -> Self {
         Self(io)
+    }
+
+    /// Over a connection that is not the guard's own making, as in a fuzz target.
+    pub fn over(transport: impl Transport) -> Self {
+        Self(Io::new(transport, Duration::MAX))
     }
 
     /// An idle connection has nothing to read, not even its end.
@@ -75,7 +81,7 @@ async fn read_in_session(io: Box<Io>) -> Result<AgentResponse, AgentFault> {
     }
 }
 
-/// Dropping it closes the connection. It does not know that the answer to a HEAD has no body.
+/// Dropping it closes the connection. The answer to a HEAD must be dropped unread, since no body follows its length.
 pub struct AgentResponse(Source);
 
 enum Source {

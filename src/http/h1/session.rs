@@ -68,8 +68,7 @@ impl Session {
 
     /// Tells a caller that waits for it to send the body.
     pub async fn invite_body(&mut self) -> Result<(), Stop> {
-        let head = self.0.req_header();
-        if is_expect_continue_req(head) && head.version == Version::HTTP_11 {
+        if is_expect_continue_req(self.0.req_header()) {
             self.0.write_continue_response().await.map_err(|_| Stop::CallerLeft)?;
         }
         Ok(())

@@ -4,6 +4,7 @@ mod reader;
 mod writer;
 
 use std::pin::pin;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderValue, Request, Uri, Version, header};
@@ -13,7 +14,7 @@ pub use writer::{Writer, write};
 use super::exchange::Exchange;
 use crate::a2a::grpc::{Method, frame};
 use crate::a2a::route::Route;
-use crate::capacity::{INLINE_BYTES, Part, Turn};
+use crate::capacity::{Charge, INLINE_BYTES, Part, Pool, WorkPermit};
 use crate::refusal::Refusal;
 
 /// Reads the route of a gRPC call, and has the exchange answer in gRPC from here on.
@@ -26,17 +27,19 @@ pub fn begin(target: &str, exchange: &mut Exchange<'_>) -> Route {
     route
 }
 
-/// What it takes to hold a message of this size as JSON too.
-fn work_bytes(message_bytes: usize) -> usize {
-    2 * message_bytes
+/// The permit to turn a message of this size into JSON, which then takes room beside it.
+async fn permit_for<'c>(
+    size: usize,
+    pool: &Pool,
+    memory: &'c Charge,
+    wait: Duration,
+) -> Result<WorkPermit<'c>, Refusal> {
+    if size <= INLINE_BYTES { Ok(WorkPermit::INLINE) } else { pool.permit(memory, || 2 * size, wait).await }
 }
 
 pub async fn read_request(body: Bytes, method: &Method, exchange: &mut Exchange<'_>) -> Result<Bytes, Refusal> {
-    let turn = match body.len() {
-        0..=INLINE_BYTES => Turn::INLINE,
-        size => exchange.guard.pool.turn(exchange.memory, || work_bytes(size), exchange.patience()).await?,
-    };
-    let json = turn.run(pin!(async move { frame::read_request(&body, method.request) })).await?;
+    let permit = permit_for(body.len(), &exchange.guard.pool, exchange.memory, exchange.memory_wait()).await?;
+    let json = permit.run(pin!(async move { frame::read_request(&body, method.request) })).await?;
     exchange.memory.keep(Part::Body, json.len())?;
     Ok(json.into())
 }
@@ -48,13 +51,15 @@ pub async fn write_request(
 ) -> Result<Request<Bytes>, Refusal> {
     let (mut head, json) = request.into_parts();
     let mut body = Vec::new();
-    let written = exchange.turn(&json).await?.run(pin!(async { frame::write(&json, method.request, &mut body) })).await;
+    let written =
+        exchange.permit(&json).await?.run(pin!(async { frame::write(&json, method.request, &mut body) })).await;
     written.map_err(|_| Refusal::invalid_params("What screening masked cannot be sent in this field. Reword it."))?;
 
     let upstream = exchange.policy.config.settings.agent.grpc_upstream.as_ref();
     let uri = upstream.and_then(|upstream| Uri::try_from(format!("{}{}", upstream.origin(), method.path())).ok());
     head.uri = uri.expect("a method is known only with an upstream, whose address is a URL");
     head.version = Version::HTTP_2;
+    // These were set for HTTP/1.
     for name in ["host", "content-length", "accept-encoding", "grpc-encoding"] {
         head.headers.remove(name);
     }

@@ -8,9 +8,10 @@ use bytes::{Buf, Bytes};
 use http::{HeaderMap, HeaderValue, StatusCode, header, response};
 use parking_lot::Mutex;
 
-use super::work_bytes;
+use super::permit_for;
 use crate::a2a::grpc::{self, ListTrimmer, Method, frame, status};
-use crate::capacity::{Charge, INLINE_BYTES, Part, Pool, Turn};
+use crate::a2a::sse::ERROR_EVENT;
+use crate::capacity::{Charge, Part, Pool};
 use crate::check::GRPC;
 use crate::http::{Pace, h2};
 use crate::observe::{AgentFault, Interruption};
@@ -41,7 +42,7 @@ impl Reader {
             method,
             pool: exchange.guard.pool.clone(),
             memory: exchange.memory.clone(),
-            patience: exchange.patience(),
+            patience: exchange.memory_wait(),
             max_bytes: page_bytes.map_or(reply_bytes, |bytes| bytes + SPARE_LIST_BYTES),
             trimmer: page_bytes.map(ListTrimmer::new),
             trailers: exchange.grpc.as_ref().map(|writer| writer.trailers.clone()).unwrap_or_default(),
@@ -147,7 +148,7 @@ impl Response {
             return self.transcode(b"data: ", b"\n\n").await;
         }
         if let Some((_, error)) = self.read_end().await? {
-            self.output = [b"event: error\ndata: ", &error[..], b"\n\n"].concat();
+            self.output = [ERROR_EVENT.as_bytes(), b"\ndata: ", &error[..], b"\n\n"].concat();
         }
         Ok(())
     }
@@ -211,12 +212,9 @@ impl Response {
 
     async fn transcode(&mut self, before: &[u8], after: &[u8]) -> Result<(), Interruption> {
         let Reader { method, pool, memory, patience, .. } = &self.reader;
-        let turn = match self.message.len() {
-            0..=INLINE_BYTES => Turn::INLINE,
-            size => pool.turn(memory, || work_bytes(size), *patience).await?,
-        };
+        let permit = permit_for(self.message.len(), pool, memory, *patience).await?;
         let (message, mut json) = (std::mem::take(&mut self.message), before.to_vec());
-        let decoded = turn.run(pin!(async { grpc::to_json(&message, method.response, &mut json) })).await;
+        let decoded = permit.run(pin!(async { grpc::to_json(&message, method.response, &mut json) })).await;
         decoded.map_err(|_| AgentFault::Unreadable)?;
         json.extend_from_slice(after);
         self.missing = None;

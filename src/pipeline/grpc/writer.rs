@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::a2a::grpc::{Method, frame, status};
 use crate::a2a::reply;
-use crate::a2a::sse::Event;
+use crate::a2a::sse::{ERROR_EVENT, Event};
 use crate::check::GRPC;
 use crate::observe::{AgentFault, Stop};
 use crate::pipeline::exchange::Exchange;
@@ -39,6 +39,10 @@ impl Writer {
     }
 }
 
+fn end(error: Option<&[u8]>, exchange: &mut Exchange<'_>) -> HeaderMap {
+    exchange.grpc.as_mut().map(|writer| writer.end(error)).unwrap_or_default()
+}
+
 fn as_grpc(mut headers: HeaderMap) -> HeaderMap {
     headers.remove(header::CONTENT_LENGTH);
     headers.insert(header::CONTENT_TYPE, GRPC);
@@ -46,14 +50,11 @@ fn as_grpc(mut headers: HeaderMap) -> HeaderMap {
     headers
 }
 
+/// The writer stays in the exchange, since this can be dropped at any wait.
 pub async fn write(piece: Piece, exchange: &mut Exchange<'_>) -> Result<(), Stop> {
-    let mut writer = exchange.grpc.take().ok_or(Stop::CallerLeft)?;
-    let result = if writer.has_ended { Ok(()) } else { write_with(&mut writer, piece, exchange).await };
-    exchange.grpc = Some(writer);
-    result
-}
-
-async fn write_with(writer: &mut Writer, piece: Piece, exchange: &mut Exchange<'_>) -> Result<(), Stop> {
+    let Some(method) = exchange.grpc.as_ref().filter(|writer| !writer.has_ended).map(|writer| writer.method) else {
+        return Ok(());
+    };
     let is_last = matches!(piece, Piece::Whole { .. } | Piece::LastEvents(_));
     let mut error = None;
     let frames = match piece {
@@ -61,30 +62,31 @@ async fn write_with(writer: &mut Writer, piece: Piece, exchange: &mut Exchange<'
             return exchange.inbound.start_stream(StatusCode::OK, as_grpc(headers)).await;
         }
         Piece::Whole { status, mut headers, body } if !status.is_success() => {
-            headers.extend(writer.end(Some(&body.unwrap_or_default())));
+            headers.extend(end(Some(&body.unwrap_or_default()), exchange));
             return exchange.inbound.reply(StatusCode::OK, as_grpc(headers), None).await;
         }
         Piece::Whole { headers, body, .. } => {
             let body = body.unwrap_or_default();
-            let frames = encode(&body, writer, exchange, |write| write(&body)).await?;
+            let frames = encode(&body, method, exchange, |write| write(&body)).await?;
             exchange.inbound.start_stream(StatusCode::OK, as_grpc(headers)).await?;
             frames
         }
         Piece::Events(events) | Piece::LastEvents(events) => {
             let each = |write: &mut dyn FnMut(&[u8]) -> bool| {
                 String::from_utf8_lossy(&events).split_inclusive("\n\n").map(Event::read).all(|event| {
-                    if event.other_lines.contains(&"event: error") {
+                    if event.other_lines.contains(&ERROR_EVENT) {
                         error.get_or_insert_with(|| event.data.to_string());
                     }
                     error.is_some() || event.data.is_empty() || write(event.data.as_bytes())
                 })
             };
-            encode(&events, writer, exchange, each).await?
+            encode(&events, method, exchange, each).await?
         }
     };
     exchange.inbound.write(&frames).await?;
     if is_last || error.is_some() {
-        exchange.inbound.finish_with(writer.end(error.as_ref().map(String::as_bytes)))?;
+        let trailers = end(error.as_ref().map(String::as_bytes), exchange);
+        exchange.inbound.finish_with(trailers)?;
     }
     Ok(())
 }
@@ -92,13 +94,13 @@ async fn write_with(writer: &mut Writer, piece: Piece, exchange: &mut Exchange<'
 /// `each` hands the JSON of every message in `text` to the function that it is given.
 async fn encode(
     text: &[u8],
-    writer: &Writer,
+    method: Option<&Method>,
     exchange: &mut Exchange<'_>,
     each: impl FnOnce(&mut dyn FnMut(&[u8]) -> bool) -> bool,
 ) -> Result<Vec<u8>, Stop> {
-    let message = writer.method.ok_or(Stop::AgentFailed(AgentFault::Unreadable))?.response;
+    let message = method.ok_or(Stop::AgentFailed(AgentFault::Unreadable))?.response;
     let mut frames = Vec::new();
     let work = async { each(&mut |json| frame::write(json, message, &mut frames).is_ok()) };
-    let is_encoded = exchange.turn(text).await.map_err(Stop::Withheld)?.run(pin!(work)).await;
+    let is_encoded = exchange.permit(text).await.map_err(Stop::Withheld)?.run(pin!(work)).await;
     if is_encoded { Ok(frames) } else { Err(Stop::AgentFailed(AgentFault::Unreadable)) }
 }

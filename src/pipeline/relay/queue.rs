@@ -16,7 +16,7 @@ use super::deliver::{Exemptions, Queued, deliver};
 use super::registration::Registration;
 use crate::a2a::json::{self, Document};
 use crate::a2a::reply::Payload;
-use crate::capacity::{Charge, INLINE_BYTES, Turn};
+use crate::capacity::{Charge, INLINE_BYTES, WorkPermit};
 use crate::check::Policy;
 use crate::observe::audit::clipped;
 use crate::observe::{Delivery, Notification, Stop};
@@ -196,8 +196,8 @@ impl Queue {
             (task, is_last) = (ids.task, payload.is_last());
         };
         let owners = Owners { store: &*guard.store, sees_all_tasks };
-        let turn = self.turn(body, &memory).await?;
-        turn.run(pin!(self.inspector.push(body, media_type.clone(), owners, note))).await?;
+        let permit = self.permit(body, &memory).await?;
+        permit.run(pin!(self.inspector.push(body, media_type.clone(), owners, note))).await?;
         (self.last_arrival, self.has_ended) = (Instant::now(), is_last);
         if let Some(task) = task.filter(|_| !self.knows_task) {
             self.knows_task = self.registration.learn_task(&task, &*guard.store).await.is_ok();
@@ -220,17 +220,17 @@ impl Queue {
 
     async fn step(&mut self, step: fn(&mut StreamMasker)) -> Result<(), Stop> {
         let memory = self.memory.clone();
-        let turn = self.turn(&[], &memory).await.unwrap_or(Turn::INLINE);
-        turn.run(pin!(async { self.inspector.step(step) })).await;
+        let permit = self.permit(&[], &memory).await.unwrap_or(WorkPermit::INLINE);
+        permit.run(pin!(async { self.inspector.step(step) })).await;
         self.take_ready()
     }
 
-    async fn turn<'c>(&self, json: &[u8], memory: &'c Charge) -> Result<Turn<'c>, Refusal> {
+    async fn permit<'c>(&self, json: &[u8], memory: &'c Charge) -> Result<WorkPermit<'c>, Refusal> {
         if json.len() <= INLINE_BYTES && !self.inspector.holds_much() {
-            return Ok(Turn::INLINE);
+            return Ok(WorkPermit::INLINE);
         }
         let patience = self.guard.current_policy().config.settings.agent.timeout() / 2;
-        self.guard.pool.turn(memory, || json::work_bytes(json), patience).await
+        self.guard.pool.permit(memory, || json::work_bytes(json), patience).await
     }
 
     fn pay_for_held(&mut self) -> Result<(), Refusal> {

@@ -14,7 +14,7 @@ use super::receive::{self, BufferedReply};
 use crate::a2a::Operation;
 use crate::a2a::reply;
 use crate::a2a::sse::Event;
-use crate::capacity::{INLINE_BYTES, Part, Turn};
+use crate::capacity::{INLINE_BYTES, Part, WorkPermit};
 use crate::observe::{AgentFault, Interruption, Stop};
 use crate::pipeline::agent::AgentResponse;
 use crate::pipeline::exchange::Exchange;
@@ -52,6 +52,7 @@ impl Reply {
             // A stranger learns only the status.
             Rest::Head(status, HeaderMap::new(), Some(Bytes::new()))
         } else if method == Method::HEAD {
+            // The response is dropped unread, since it would wait for a body.
             Rest::Head(status, receive::headers_for_caller(&response, &call, &exchange.policy.config), None)
         } else if headers::is_event_stream(&response.head().headers) && !call.operation.returns_card() {
             Rest::StreamHead(response)
@@ -85,8 +86,8 @@ impl Inspector {
             Rest::Failure(stop) => return Err(stop),
             Rest::Head(status, headers, body) => Piece::Whole { status, headers, body },
             Rest::Whole(whole) => {
-                let turn = exchange.turn(&whole.body).await.map_err(Interruption::from)?;
-                turn.run(pin!(self.whole(whole, exchange))).await?
+                let permit = exchange.permit(&whole.body).await.map_err(Interruption::from)?;
+                permit.run(pin!(self.whole(whole, exchange))).await?
             }
             Rest::StreamHead(response) => {
                 let head = self.stream_head(&response, exchange);
@@ -164,15 +165,15 @@ impl Inspector {
 
     /// Waits for more of the stream, and inspects the events that are whole then.
     async fn events(&mut self, events: &mut Events, exchange: &mut Exchange<'_>) -> Result<(), Interruption> {
-        exchange.hold(Part::Reply, self.held_bytes(events)).await?;
+        exchange.reserve(Part::Reply, self.held_bytes(events)).await?;
         if !events.read(self.inspection.patience(), exchange).await? {
             self.step_masker(StreamMasker::wait_is_over, exchange).await?;
         }
-        exchange.hold(Part::Reply, self.held_bytes(events)).await?;
+        exchange.reserve(Part::Reply, self.held_bytes(events)).await?;
         let mut inline_bytes = 0;
         while let Some(block) = events.next_block(exchange.policy.limits().reply_bytes.get() as usize)? {
-            let turn = self.turn(&block, exchange).await?;
-            match turn.run(pin!(self.event(&block, exchange))).await {
+            let permit = self.permit(&block, exchange).await?;
+            match permit.run(pin!(self.event(&block, exchange))).await {
                 // Half an event at the end is a break.
                 Err(Interruption::AgentFailed(_)) if events.has_ended() => return Err(AgentFault::Broken.into()),
                 result => result?,
@@ -191,8 +192,12 @@ impl Inspector {
         events.pending_bytes() + self.inspection.held_bytes()
     }
 
-    async fn turn<'x>(&self, block: &[u8], exchange: &mut Exchange<'x>) -> Result<Turn<'x>, Interruption> {
-        Ok(if self.inspection.holds_much() { exchange.pooled_turn(block).await? } else { exchange.turn(block).await? })
+    async fn permit<'x>(&self, block: &[u8], exchange: &mut Exchange<'x>) -> Result<WorkPermit<'x>, Interruption> {
+        Ok(if self.inspection.holds_much() {
+            exchange.pooled_permit(block).await?
+        } else {
+            exchange.permit(block).await?
+        })
     }
 
     async fn step_masker(
@@ -200,8 +205,8 @@ impl Inspector {
         step: fn(&mut StreamMasker),
         exchange: &mut Exchange<'_>,
     ) -> Result<(), Interruption> {
-        let turn = self.turn(&[], exchange).await?;
-        turn.run(pin!(async { self.inspection.masker.as_deref_mut().map(step) })).await;
+        let permit = self.permit(&[], exchange).await?;
+        permit.run(pin!(async { self.inspection.masker.as_deref_mut().map(step) })).await;
         Ok(())
     }
 
@@ -225,7 +230,7 @@ impl Inspector {
     }
 
     async fn finish_stream(&mut self, finish: fn(&mut StreamMasker), exchange: &mut Exchange<'_>) -> Vec<u8> {
-        self.step_masker(finish, exchange).await.expect("a turn with no text needs no memory");
+        self.step_masker(finish, exchange).await.expect("a permit for no text needs no memory");
         self.take_ready(exchange)
     }
 }

@@ -40,7 +40,7 @@ pub async fn send(call: Admitted, exchange: &mut Exchange<'_>) -> Result<AgentRe
             tracing::warn!(fix, skipped, "the agent answered 401");
         });
     }
-    if !headers::is_plain(&head.headers) {
+    if !headers::is_searchable(&head.headers) {
         return Err(AgentFault::Unreadable.into());
     }
     Ok(response)
@@ -119,7 +119,7 @@ pub async fn read_into(
     let mut pace = Pace::default();
     while !response.is_done() {
         let Some(chunk) = exchange.await_agent(response.next_chunk()).await? else { break };
-        exchange.hold(Part::Reply, body.bytes_with(chunk.len())).await?;
+        exchange.reserve(Part::Reply, body.bytes_with(chunk.len())).await?;
         body.push(chunk)?;
         pace.after(chunk.len()).await;
     }

@@ -14,7 +14,7 @@ use crate::rewrite::headers;
 use crate::rewrite::links::Links;
 use crate::rewrite::listing::{Listing, PageRequest};
 
-/// What is known of a call for as long as its reply takes. The body is not kept, since that may be hours.
+/// What is known of a call for as long as its reply takes. A large body is not kept, since that may be hours.
 pub struct Call {
     pub operation: Operation,
     pub dialect: Dialect,

@@ -87,11 +87,11 @@ pub async fn parse(Routed(request): Routed, body: Bytes, exchange: &mut Exchange
         ParsedBody::read(&route, &head.target, body, depth, methods, envelope)?;
     let dialect = envelope.dialect;
     exchange.outcome.note_references(&references);
-    if let Some(debtor) = exchange.debtor.take()
-        && let Err(refusal) = allowance::pay(operation, &debtor, exchange).await
+    if let Some(unpaid_caller) = exchange.unpaid_caller.take()
+        && let Err(refusal) = allowance::pay(operation, &unpaid_caller, exchange).await
     {
         // A large body that was read for nothing still counts as a read.
-        exchange.debtor = is_large.then_some(debtor);
+        exchange.unpaid_caller = is_large.then_some(unpaid_caller);
         return Err(refusal);
     }
 
@@ -134,7 +134,8 @@ pub fn divert(mut screened: Screened, exchange: &Exchange<'_>) -> Result<Diverte
     Ok(Diverted(screened, change))
 }
 
-/// The last stage, since it leaves marks: it claims a new context and takes a turn.
+/// The last stage, since it leaves marks: it claims a new context, counts a turn, asks the classifier and stores
+/// what the relay needs.
 pub async fn admit(Diverted(screened, change): Diverted, exchange: &mut Exchange<'_>) -> Result<Admitted, Refusal> {
     let Screened { authorized, unclassified } = screened;
     let (store, config) = (&*exchange.guard.store, &exchange.policy.config);

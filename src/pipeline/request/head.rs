@@ -50,6 +50,7 @@ impl Limited {
     }
 }
 
+/// Judges the framing, the Host and the marks of a browser. It reads the route first, so that a refusal fits its binding.
 pub fn doors(mut head: Head, exchange: &mut Exchange<'_>) -> Result<Entry, Refusal> {
     let (policy, remote, via) = (exchange.policy, exchange.remote, exchange.guard.agent.via());
     let settings = &policy.config.settings;
@@ -190,7 +191,7 @@ pub async fn limit(Identified(request): Identified, exchange: &mut Exchange<'_>)
         }
         match request.route.operation() {
             Some(operation) => allowance::pay(operation, caller, exchange).await?,
-            None => exchange.debtor = Some(caller.clone()),
+            None => exchange.unpaid_caller = Some(caller.clone()),
         }
     } else {
         let account = public_account(&request.head.headers, exchange);

@@ -51,7 +51,7 @@ async fn is_endpoint(
     if guard.cards.has_named_lately(mount) {
         return Ok(true);
     }
-    if exchange.debtor.is_some()
+    if exchange.unpaid_caller.is_some()
         && let Err(refusal) = allowance::check_any_left(caller, exchange).await
     {
         // This caller may still cancel, at an endpoint that is known.

@@ -38,7 +38,7 @@ pub async fn adopt_in(
                 }
                 Ok::<_, Interruption>(Some(pages.advance(result)?))
             };
-            match exchange.turn(&page.body).await?.run(pin!(read)).await? {
+            match exchange.permit(&page.body).await?.run(pin!(read)).await? {
                 Some(true) => {}
                 Some(false) => return Ok(()),
                 None => break,

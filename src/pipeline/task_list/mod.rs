@@ -106,8 +106,8 @@ impl<'a> Reader<'a> {
         };
         loop {
             let mut reply = reading.pages.fetch(exchange).await?;
-            let turn = exchange.turn(&reply.body).await?;
-            let step = turn.run(pin!(self.take(&reply, &mut reading, exchange))).await?;
+            let permit = exchange.permit(&reply.body).await?;
+            let step = permit.run(pin!(self.take(&reply, &mut reading, exchange))).await?;
             match step {
                 Step::Fetch => {}
                 Step::Adopt(context) => {

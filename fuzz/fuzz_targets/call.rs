@@ -127,7 +127,8 @@ fn check_names(names: &References, operation: Operation, dialect: Dialect, param
         let resources = texts(params, &["name", "parent", "config.name"]);
         tasks.extend(resources.into_iter().map(|name| name.split('/').nth(1).unwrap()));
     }
-    assert!(tasks.iter().all(|task| names.task.as_deref() == Some(task)), "{tasks:?} {names:?}");
+    let is_checked = |task: &&str| names.task.iter().chain(&names.possible_task).any(|known| known == task);
+    assert!(tasks.iter().all(is_checked), "{tasks:?} {names:?}");
 
     let contexts = texts(params, &["contextId", "message.contextId", "request.contextId"]);
     assert!(contexts.iter().all(|context| names.context.as_deref() == Some(context)), "{contexts:?} {names:?}");

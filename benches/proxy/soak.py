@@ -54,8 +54,8 @@ def hand_over(guard: Server) -> None:
     with open(os.pidfd_open(guard.pid)) as old:
         if not select.select([old], [], [], 60)[0]:
             sys.exit("the old process did not end")
-    [successor] = re.findall(r"pid=(\d+)", subprocess.check_output(["ss", "-Hltp", f"sport = {guard.port}"], text=True))
-    guard.pid = int(successor)
+    listeners = subprocess.check_output(["ss", "-Hltp", f"sport = {guard.port}"], text=True)
+    [guard.pid] = set(map(int, re.findall(r"pid=(\d+)", listeners)))
 
 
 def in_metrics(guard: Server) -> Counter[str | None]:

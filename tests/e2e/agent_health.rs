@@ -114,3 +114,14 @@ fn the_gauge_finds_a_frozen_agent_whose_callers_give_up_and_a_dead_one_with_none
     drop(agent);
     guard.wait_for_metric("a2a_guard_agent_up", 0.0);
 }
+
+#[test]
+#[ignore = "takes a minute; .ci/wide runs it"]
+fn the_gauge_finds_a_frozen_agent_that_nobody_calls() {
+    let (agent, is_frozen) = freezing_agent();
+    let guard = Setup::before(&agent).start();
+    guard.wait_for_metric("a2a_guard_agent_up", 1.0);
+    is_frozen.store(true, SeqCst);
+    std::thread::sleep(std::time::Duration::from_secs(55));
+    guard.wait_for_metric("a2a_guard_agent_up", 0.0);
+}

@@ -61,7 +61,7 @@ impl Sequence {
 
         let is_repeat = times_repeated.is_some_and(|times| {
             (times >= SURELY_REPEATED_TIMES || previous_length >= SURELY_REPEATED_BYTES)
-                && !self.ends_inside_secret(previous_length)
+                && !self.ends_inside_secret(redactor, previous_length)
         });
         let mut alone = Reading::default();
         if is_repeat || self.sums_up(text) {
@@ -119,8 +119,12 @@ impl Sequence {
     }
 
     /// Whether the last `length` bytes all belong to a secret, whose pieces may resemble one another.
-    fn ends_inside_secret(&self, length: usize) -> bool {
-        self.joined.as_ref().is_some_and(|joined| joined.scanner.is_inside_secret_since(joined.scanner.end() - length))
+    fn ends_inside_secret(&self, redactor: &Redactor, length: usize) -> bool {
+        self.readings().any(|reading| reading.scanner.may_end_in_listed_secret(redactor, length))
+            || self
+                .joined
+                .as_ref()
+                .is_some_and(|joined| joined.scanner.is_inside_secret_since(joined.scanner.end() - length))
     }
 
     /// ADK follows the pieces of a text with the whole of it.

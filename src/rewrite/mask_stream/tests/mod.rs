@@ -120,6 +120,16 @@ fn a_history_that_is_cut_inside_a_key_does_not_show_the_rest() {
 }
 
 #[test]
+fn a_listed_secret_that_repeats_itself_is_not_taken_for_a_repeated_status() {
+    let redactor = Arc::new(Redactor::new(&Default::default(), &[Secret::new("long-word-long-word-7")]).unwrap());
+    for pieces in [&["Use ", "long-word-", "long-word-7"][..], &["long-word-", "long-word-7"]] {
+        let events: Vec<_> = pieces.iter().map(|piece| working(piece)).collect();
+        let seen = texts(&relay(&redactor, &events)).concat();
+        assert!(seen.ends_with("[REDACTED:guard_token]") && !seen.contains("word"), "{seen}");
+    }
+}
+
+#[test]
 fn the_last_piece_may_come_with_the_final_state() {
     let events = [working(&key()[..14]), status("TASK_STATE_COMPLETED", &key()[14..])];
     assert_eq!(texts(&relay(&BUILT_IN, &events)), [MASK, ""]);

@@ -118,9 +118,9 @@ impl Sequence {
         self.joined.iter().chain(self.latest.as_ref().map(|latest| &latest.reading))
     }
 
-    /// Whether the last `length` bytes all belong to a secret, whose pieces may resemble one another.
+    /// Whether a listed secret may go on, or the last `length` bytes all belong to another. Its pieces may be alike.
     fn ends_inside_secret(&self, redactor: &Redactor, length: usize) -> bool {
-        self.readings().any(|reading| reading.scanner.may_end_in_listed_secret(redactor, length))
+        self.readings().any(|reading| reading.scanner.may_end_in_listed_secret(redactor))
             || self
                 .joined
                 .as_ref()

@@ -112,10 +112,10 @@ impl Scanner {
         self.search.needed_from < position
     }
 
-    /// Whether the last `length` bytes may all belong to a listed secret that goes on.
-    pub fn may_end_in_listed_secret(&self, redactor: &Redactor, length: usize) -> bool {
+    /// Whether the text may end in the start of a listed secret.
+    pub fn may_end_in_listed_secret(&self, redactor: &Redactor) -> bool {
         let window = Window { text: &self.tail, start: self.tail_start, seams: &self.seams, is_last: false };
-        self.search.literal_tail(redactor, window).is_some_and(|tail| tail.start + length <= self.end())
+        self.search.literal_tail(redactor, window).is_some()
     }
 
     /// The last bytes of the text: all of it, or more than a hundred.

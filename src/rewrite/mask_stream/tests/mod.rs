@@ -127,6 +127,8 @@ fn a_listed_secret_that_repeats_itself_is_not_taken_for_a_repeated_status() {
         let seen = texts(&relay(&redactor, &events)).concat();
         assert!(seen.ends_with("[REDACTED:guard_token]") && !seen.contains("word"), "{seen}");
     }
+    let twice = [working("long-word-7, long-word-"), working("long-word-7, long-word-")];
+    assert!(texts(&relay(&redactor, &twice)).concat().contains("[REDACTED:guard_token]"));
 }
 
 #[test]

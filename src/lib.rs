@@ -3,6 +3,8 @@
 //! The library exists for the binary, the benchmarks and the fuzz targets. It promises no API.
 
 #![forbid(unsafe_code)]
+// The printing macros write a line in pieces, and panic when the reader has gone.
+#![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
 
 #[doc(hidden)]
 pub mod cli;

@@ -74,7 +74,7 @@ pub fn main() -> ExitCode {
         Err(Failure::Runtime(message)) => (1, message),
         Err(Failure::Usage(message)) => (2, message),
     };
-    let _ = writeln!(std::io::stderr(), "a2a-guard: {message}");
+    note(&format!("a2a-guard: {message}"));
     ExitCode::from(code)
 }
 
@@ -94,6 +94,12 @@ fn print(text: &str) -> Result<(), Failure> {
         }
         _ => Ok(()),
     }
+}
+
+/// For the person, beside what a script reads from standard output. It is one write, since two guards share standard
+/// error during a hand-over, and `eprintln!` would let the other's line land inside this one.
+fn note(text: &str) {
+    let _ = std::io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
 /// For a command that asks a server.

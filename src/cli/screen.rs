@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::{Failure, load, print};
+use super::{Failure, load, note, print};
 use crate::check::Policy;
 use crate::check::screen::Standing;
 use crate::config::classifier::SERVICE_RULE;
@@ -66,7 +66,7 @@ pub fn screen(Arguments { file, peer, json, flags }: Arguments) -> Result<(), Fa
     }
     let is_classified = policy.screen.standing(SERVICE_RULE, &permissions.disabled_rules) != Standing::Off;
     if policy.config.settings.screening.service.is_some() && permissions.screening != Mode::Off && is_classified {
-        eprintln!("note: this command does not ask screening.service");
+        note("note: this command does not ask screening.service");
     }
     match report.screening.len() + report.redaction.len() {
         0 => Ok(()),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::user::ServiceUser;
-use super::{Failure, load, print};
+use super::{Failure, load, note, print};
 use crate::config::{Flags, Holder, Sources};
 
 #[derive(clap::Args)]
@@ -31,6 +31,6 @@ pub fn validate(Arguments { user, flags }: Arguments) -> Result<(), Failure> {
         .warnings(jiff::Timestamp::now())
         .iter()
         .chain(&unreadable)
-        .for_each(|warning| eprintln!("warning: {warning}"));
+        .for_each(|warning| note(&format!("warning: {warning}")));
     Ok(())
 }

@@ -1,6 +1,8 @@
 //! What keeps the guard from starting, and how it ends.
 
 use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixDatagram;
 
 use crate::harness::*;
 
@@ -22,6 +24,20 @@ fn a_port_or_a_state_directory_in_use_is_a_clear_error() {
     }
     let first = Setup::new().start();
     first.setup.run(&["run"]).assert_exit(1).assert_says("another guard").assert_says("--state-dir");
+}
+
+/// Two guards share standard error during a hand-over.
+#[test]
+fn the_reason_for_not_starting_is_one_write() {
+    // Each write to this socket is a message of its own.
+    let (reader, writer) = UnixDatagram::pair().unwrap();
+    let setup = Setup::new().toml("wrokers = 2");
+    assert_eq!(setup.command(&["run"]).stderr(OwnedFd::from(writer)).status().unwrap().code(), Some(2));
+    reader.set_nonblocking(true).unwrap();
+    let mut room = [0; 4096];
+    let length = reader.recv(&mut room).unwrap();
+    let first = String::from_utf8_lossy(&room[..length]);
+    assert!(first.starts_with("a2a-guard: ") && first.ends_with("Did you mean `workers`?\n"), "{first:?}");
 }
 
 #[test]

@@ -3,7 +3,7 @@
 mod show;
 pub(super) mod times;
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use super::{Failure, print};
@@ -85,9 +85,4 @@ pub(super) fn unreadable(state_dir: &Path, error: &io::Error) -> String {
         }
         _ => format!("cannot read the audit log in {state_dir}: {error}"),
     }
-}
-
-/// For the person, beside what a script reads from standard output.
-pub(super) fn note(text: &str) {
-    let _ = writeln!(io::stderr(), "{text}");
 }

@@ -7,8 +7,9 @@ use std::time::Duration;
 use clap::builder::PossibleValuesParser;
 use jiff::Timestamp;
 
-use super::{note, times};
+use super::times;
 use crate::a2a::Operation;
+use crate::cli::note;
 use crate::observe::audit::{Position, Snapshot, StoredRecord, clipped};
 use crate::pipeline::standard_id;
 use crate::refusal::Reason;

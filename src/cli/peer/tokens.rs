@@ -12,8 +12,9 @@ use toml_edit::{Array, InlineTable, Value};
 use super::entry::Entry;
 use super::{Add, End, Rotate, Target, settings_file};
 use crate::cli::ask::reachable;
-use crate::cli::audit::{load_without_listening, note, times};
-use crate::cli::{Failure, print};
+use crate::cli::audit::{load_without_listening, times};
+
+use crate::cli::{Failure, note, print};
 use crate::config::{Config, Flags, Holder, Secret, Sources, TokenDigest};
 
 pub const PREFIX: &str = "a2ag_";

@@ -6,7 +6,7 @@ mod rules;
 use rules::{Seal, TableName};
 
 use super::user::{PACKAGED_USER, User};
-use super::{Failure, print};
+use super::{Failure, note, print};
 use crate::config::{Config, Flags, Settings, Sources};
 use crate::server::bypass::local_port;
 use crate::server::platform::HAS_SEAL;
@@ -45,7 +45,9 @@ pub fn seal(mut arguments: Arguments) -> Result<(), Failure> {
     let user = arguments.user.trim();
     let seal = Seal::new(&settings, || guard_uid(user)).map_err(Failure::Usage)?;
     if std::env::var("SUDO_UID").is_ok_and(|uid| uid == seal.uid.to_string()) {
-        eprintln!("warning: {user} is your own user, so your browser gets past the seal. Give the guard its own user");
+        note(&format!(
+            "warning: {user} is your own user, so your browser gets past the seal. Give the guard its own user"
+        ));
     }
     if !arguments.apply {
         return print(&seal.to_string());
@@ -71,7 +73,9 @@ pub fn seal(mut arguments: Arguments) -> Result<(), Failure> {
 fn load_addresses(sources: &Sources) -> Result<Settings, Failure> {
     Config::load(sources).map(|config| config.settings).or_else(|error| {
         let settings = Config::addresses(sources).ok_or_else(|| Failure::Usage(error.to_string()))?;
-        eprintln!("warning: the guard will not load these settings, so only listen and upstream are read: {error}");
+        note(&format!(
+            "warning: the guard will not load these settings, so only listen and upstream are read: {error}"
+        ));
         Ok(settings)
     })
 }

@@ -45,13 +45,17 @@ def check_served(proxy: Server) -> None:
         sys.exit("the guard did not serve some calls")
 
 
-def grpc_calls(proxy: Server, seconds: int) -> int:
-    """h2load sends them, on 4 connections."""
+def h2load(proxy: Server, *options: str) -> str:
+    """Sends small gRPC calls, and gives the report."""
     file = proxy.directory / "body"
     file.write_bytes(grpc_message(1))
     headers = [f"-Hauthorization: Bearer {TOKEN}", "-Hcontent-type: application/grpc", "-Hte: trailers"]
-    options = ["-c4", f"-m{CONNECTIONS // 4}", f"-D{seconds}", f"-d{file}", *headers]
-    report = subprocess.check_output(["h2load", *options, f"http://127.0.0.1:{proxy.port}{GRPC_PATH}"], text=True)
+    url = f"http://127.0.0.1:{proxy.port}{GRPC_PATH}"
+    return subprocess.check_output(["h2load", *options, f"-d{file}", *headers, url], text=True)
+
+
+def grpc_calls(proxy: Server, seconds: int) -> int:
+    report = h2load(proxy, "-c4", f"-m{CONNECTIONS // 4}", f"-D{seconds}")
     [(served, failed)] = re.findall(r"(\d+) succeeded, (\d+) failed", report)
     [reply_bytes] = re.findall(r"\((\d+)\) data", report)
     if int(failed) or not 0 < int(served) * len(grpc_message(2)) <= int(reply_bytes):

@@ -4,15 +4,15 @@ import itertools
 import json
 import re
 import socket
-import subprocess
 import sys
 import time
 from collections import Counter
 from dataclasses import dataclass, field
 from http.client import HTTPConnection
 
-from bodies import call, grpc_message, photo_call
-from servers import GRPC_PATH, TOKEN, Server
+from bodies import call, photo_call
+from measures import h2load
+from servers import TOKEN, Server
 
 VALID = {"Content-Type": "application/json", "Authorization": f"Bearer {TOKEN}"}
 STREAM = call(method="SendStreamingMessage")
@@ -78,13 +78,10 @@ def over_http(guard: Server, webhook: str, until: float) -> Sent:
 
 
 def over_grpc(guard: Server, until: float) -> Sent:
-    sent, file = Sent(), guard.directory / "body"
-    file.write_bytes(grpc_message(1))
-    headers = [f"-Hauthorization: Bearer {TOKEN}", "-Hcontent-type: application/grpc", "-Hte: trailers"]
-    command = ["h2load", "-n40", "-m4", f"-d{file}", *headers, f"http://127.0.0.1:{guard.port}{GRPC_PATH}"]
+    sent = Sent()
     while time.monotonic() < until:
         # A call that the guard took and did not answer leaves a record too many.
-        [served] = re.findall(r"(\d+) succeeded", subprocess.check_output(command, text=True))
+        [served] = re.findall(r"(\d+) succeeded", h2load(guard, "-n40", "-m4"))
         sent.by_refusal[None] += int(served)
         time.sleep(0.2)
     return sent

@@ -101,6 +101,10 @@ impl Caller {
         matches!(self.proof, Proof::LocalListener(_))
     }
 
+    pub fn needs_no_token(&self, config: &Config) -> bool {
+        !config.credentials.token_mode || self.is_local()
+    }
+
     /// Whether a token, and not a certificate, is what let it in.
     pub(super) fn has_token(&self) -> bool {
         matches!(self.proof, Proof::OwnToken(_) | Proof::SharedToken(..) | Proof::Jwt { .. })
@@ -124,8 +128,7 @@ impl Caller {
             None => self.is_near,
         };
         let by_entry = self.proof.permissions(&self.identity, config).trusted;
-        let is_local = !config.credentials.token_mode || self.is_local();
-        if is_local || by_entry.unwrap_or_else(|| auth.allow_all_users || by_list()) {
+        if self.needs_no_token(config) || by_entry.unwrap_or_else(|| auth.allow_all_users || by_list()) {
             return Ok(());
         }
         Err(Reason::PeerNotTrusted.into())

@@ -21,7 +21,7 @@ fn parse_unambiguous(text: &str) -> Option<Url> {
     is_normal.then_some(url)
 }
 
-pub fn check(text: &str, is_local_caller: bool, config: &Config) -> Result<(), Refusal> {
+pub fn check(text: &str, needs_no_token: bool, config: &Config) -> Result<(), Refusal> {
     let refusal = Refusal::from(Reason::WebhookNotAllowed);
     let Some(url) = parse_unambiguous(text) else {
         return Err(refusal
@@ -30,7 +30,6 @@ pub fn check(text: &str, is_local_caller: bool, config: &Config) -> Result<(), R
     };
     // The path and the query may hold a secret, so only the origin is logged.
     let origin = Origin::of(&url);
-    let needs_no_token = is_local_caller || !config.credentials.token_mode;
     let is_own_machine = needs_no_token && url.host().is_some_and(|host| is_loopback_host(&host));
     if is_own_machine || config.settings.webhooks.origins.contains(&origin) {
         Ok(())
@@ -45,8 +44,7 @@ mod tests {
 
     #[test]
     fn only_a_listed_origin_spelled_plainly_passes() {
-        let listed = "webhooks.origins = ['https://hooks.example']";
-        let (local, tokens) = (Config::from_toml(listed), Config::from_toml(&format!("{listed}\n[peers]")));
+        let config = Config::from_toml("webhooks.origins = ['https://hooks.example']");
         for (url, without_tokens, with_tokens) in [
             ("https://hooks.example/a?b=@c", true, true),
             ("HTTPS://Hooks.Example:443", true, true),
@@ -66,12 +64,8 @@ mod tests {
             ("http://0x7f.1/", false, false),
             ("file:///etc/passwd", false, false),
         ] {
-            assert_eq!(
-                [(false, &local), (true, &tokens), (false, &tokens)]
-                    .map(|(is_local, config)| check(url, is_local, config).is_ok()),
-                [without_tokens, without_tokens, with_tokens],
-                "{url}"
-            );
+            let passes = [true, false].map(|needs_no_token| check(url, needs_no_token, &config).is_ok());
+            assert_eq!(passes, [without_tokens, with_tokens], "{url}");
         }
     }
 }

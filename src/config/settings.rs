@@ -334,6 +334,11 @@ impl Agent {
     pub fn timeout(&self) -> Duration {
         seconds(self.timeout_seconds)
     }
+
+    /// How long work on a call may wait for memory that others hold.
+    pub fn memory_wait(&self) -> Duration {
+        self.timeout() / 2
+    }
 }
 
 impl Limits {

@@ -14,6 +14,11 @@ pub enum Inbound<'i> {
     Http2(&'i mut h2::Inbound),
 }
 
+/// A reply with such a status ends with its head, whatever its headers say.
+pub fn has_no_body(status: StatusCode) -> bool {
+    matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
+}
+
 impl Inbound<'_> {
     /// `patience` is how long the body may wait for memory that others hold.
     pub async fn read_body(&mut self, max_bytes: usize, charge: &Charge, patience: Duration) -> Result<Bytes, Stop> {
@@ -59,7 +64,7 @@ impl Inbound<'_> {
         mut headers: HeaderMap,
         mut body: Option<&[u8]>,
     ) -> Result<(), Stop> {
-        if matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
+        if has_no_body(status) {
             headers.remove(header::CONTENT_LENGTH);
             body = None;
         } else if let Some(body) = body {

@@ -94,14 +94,7 @@ impl Io {
 
     /// Adds what comes next to `bytes`. False at the end. It holds no memory while it waits.
     pub async fn read_more(&mut self, bytes: &mut Bytes) -> bool {
-        poll_fn(|context| {
-            let mut room = [MaybeUninit::uninit(); FIRST_READ_BYTES];
-            let mut piece = ReadBuf::uninit(&mut room);
-            let is_read = ready!(Pin::new(&mut *self).poll_read(context, &mut piece)).is_ok();
-            *bytes = [bytes, piece.filled()].concat().into();
-            Poll::Ready(is_read && !piece.filled().is_empty())
-        })
-        .await
+        poll_fn(|context| poll_append(self, context, bytes)).await
     }
 
     /// Adds at most `max_bytes` to `body`, and says how many. `None` at the end.
@@ -118,14 +111,9 @@ impl Io {
     pub async fn ended(&mut self) {
         poll_fn(|context| {
             while self.read_ahead.len() < READ_AHEAD_BYTES {
-                let mut room = [MaybeUninit::uninit(); FIRST_READ_BYTES];
-                let mut piece = ReadBuf::uninit(&mut room);
-                if ready!(Pin::new(&mut self.transport).poll_read(context, &mut piece)).is_err()
-                    || piece.filled().is_empty()
-                {
+                if !ready!(poll_append(&mut self.transport, context, &mut self.read_ahead)) {
                     return Poll::Ready(());
                 }
-                self.read_ahead = [&self.read_ahead, piece.filled()].concat().into();
             }
             Poll::Pending
         })
@@ -160,6 +148,15 @@ impl Io {
         }
         Poll::Ready(Ok(()))
     }
+}
+
+/// False at the end.
+fn poll_append(input: &mut (impl AsyncRead + Unpin), context: &mut Context<'_>, bytes: &mut Bytes) -> Poll<bool> {
+    let mut room = [MaybeUninit::uninit(); FIRST_READ_BYTES];
+    let mut piece = ReadBuf::uninit(&mut room);
+    let is_read = ready!(Pin::new(input).poll_read(context, &mut piece)).is_ok();
+    *bytes = [bytes, piece.filled()].concat().into();
+    Poll::Ready(is_read && !piece.filled().is_empty())
 }
 
 impl AsyncRead for Io {

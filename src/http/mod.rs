@@ -13,5 +13,5 @@ mod pace;
 pub use client::{Client, ClientError, Resolver};
 pub use connector::Connector;
 pub use h1::{AgentConnection, AgentResponse, CallerConnection};
-pub use inbound::Inbound;
+pub use inbound::{Inbound, has_no_body};
 pub use pace::Pace;

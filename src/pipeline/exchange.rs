@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
@@ -17,8 +17,7 @@ use super::ownership::OpenSend;
 use super::reply::{Inspected, Piece};
 use super::request::Call;
 use super::rights::Rights;
-use crate::a2a::json;
-use crate::capacity::{Charge, INLINE_BYTES, OpenCall, Part, Slot, WorkPermit};
+use crate::capacity::{Charge, OpenCall, Part, Slot, WorkPermit};
 use crate::check::{Caller, Findings, Policy, Remote};
 use crate::http::Inbound;
 use crate::observe::{AgentFault, Interruption, Outcome, Served, Stop};
@@ -152,24 +151,15 @@ impl<'x> Exchange<'x> {
 
     /// Takes memory for the agent's reply. It waits long for memory that others hold, since the agent's work is done.
     pub(super) async fn reserve(&mut self, part: Part, bytes: usize) -> Result<(), Interruption> {
-        let (memory, patience) = (self.memory, self.memory_wait());
+        let (memory, patience) = (self.memory, self.policy.config.settings.agent.memory_wait());
         if memory.try_set(part, bytes).is_err() {
             Box::pin(self.await_agent(memory.set(part, bytes, patience))).await?;
         }
         Ok(())
     }
 
-    pub(super) fn memory_wait(&self) -> Duration {
-        self.policy.config.settings.agent.timeout() / 2
-    }
-
-    /// The right to read `json`: at once if it is small, and else in the pool.
     pub(super) async fn permit(&mut self, json: &[u8]) -> Result<WorkPermit<'x>, Refusal> {
-        if json.len() <= INLINE_BYTES { Ok(WorkPermit::INLINE) } else { self.pooled_permit(json).await }
-    }
-
-    pub(super) async fn pooled_permit(&mut self, json: &[u8]) -> Result<WorkPermit<'x>, Refusal> {
-        Box::pin(self.guard.pool.permit(self.memory, || json::work_bytes(json), self.memory_wait())).await
+        self.guard.permit(json, false, self.memory, self.policy).await
     }
 
     /// Waits for the agent, unless it is too slow, the caller hangs up or is revoked, or the guard stops.

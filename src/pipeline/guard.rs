@@ -13,10 +13,12 @@ use super::cards::Cards;
 use super::classifier::Classifier;
 use super::jwks::JwksFetchers;
 use super::relay::Relay;
-use crate::capacity::{Budget, OpenCalls, Pool};
+use crate::a2a::json;
+use crate::capacity::{Budget, Charge, INLINE_BYTES, OpenCalls, Pool, WorkPermit};
 use crate::check::Policy;
 use crate::check::refused_parts::RefusedParts;
 use crate::observe::Observer;
+use crate::refusal::Refusal;
 use crate::store::Store;
 
 const MAX_CARD_WARNINGS: usize = 64;
@@ -73,6 +75,21 @@ impl Guard {
         if said.len() < MAX_CARD_WARNINGS && said.insert(fix.clone()) {
             self.observer.log.say("card", move |_| tracing::warn!(fix, "{message}"));
         }
+    }
+
+    /// The right to read `json`: at once if the work is small, and else in the pool. `holds_much` says that much else
+    /// may be released with it.
+    pub(super) async fn permit<'c>(
+        &self,
+        json: &[u8],
+        holds_much: bool,
+        memory: &'c Charge,
+        policy: &Policy,
+    ) -> Result<WorkPermit<'c>, Refusal> {
+        if json.len() <= INLINE_BYTES && !holds_much {
+            return Ok(WorkPermit::INLINE);
+        }
+        Box::pin(self.pool.permit(memory, || json::work_bytes(json), policy.config.settings.agent.memory_wait())).await
     }
 
     pub fn current_policy(&self) -> Arc<Policy> {

@@ -1,5 +1,7 @@
 //! The secret in a relay URL. Only the agent keeps it, and it is the key to what the store holds for that URL.
 
+use std::ops::Range;
+
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
@@ -55,21 +57,27 @@ impl RelaySecret {
     }
 }
 
-/// Whether `text` holds a relay secret, or the start of one.
-pub fn shows_in(text: &[u8]) -> bool {
-    text.len() > MARK.len() && memmem::find_iter(text, MARK).any(|at| digits(&text[at + MARK.len()..]) >= FEWEST_HIDDEN)
+/// The digits of the first relay secret, also of one that an error message has cut short.
+fn first_in(text: &[u8]) -> Option<Range<usize>> {
+    // Most texts are too short to be worth setting up a search.
+    if text.len() <= MARK.len() {
+        return None;
+    }
+    let starts = memmem::find_iter(text, MARK).map(|at| at + MARK.len());
+    starts.map(|start| start..start + digits(&text[start..])).find(|digits| digits.len() >= FEWEST_HIDDEN)
 }
 
-/// Overwrites every relay secret, also one that an error message has cut short. Says whether there was one.
-pub fn hide(text: &mut [u8]) -> bool {
-    let (mut at, mut found) = (0, false);
-    while let Some(offset) = memmem::find(&text[at..], MARK.as_bytes()) {
-        at += offset + MARK.len();
-        let length = digits(&text[at..]);
-        if length >= FEWEST_HIDDEN {
-            text[at..at + length].fill(b'x');
-            found = true;
-        }
+pub fn shows_in(text: &[u8]) -> bool {
+    first_in(text).is_some()
+}
+
+/// Overwrites every relay secret. Says whether there was one.
+pub fn hide(mut text: &mut [u8]) -> bool {
+    let mut found = false;
+    while let Some(digits) = first_in(text) {
+        text = &mut text[digits.start..];
+        text[..digits.len()].fill(b'x');
+        found = true;
     }
     found
 }

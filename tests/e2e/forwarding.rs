@@ -246,12 +246,14 @@ fn every_listen_address_serves_with_one_allowance() {
 }
 
 #[test]
-fn nothing_follows_a_204_that_calls_itself_a_stream() {
-    let agent = Agent::answering(|_| Response::new(204, "text/event-stream", ""));
-    let guard = Setup::before(&agent).start();
-    let mut wire = guard.connect();
-    for _ in 0..2 {
-        let response = wire.send(&Request::stream("hello"));
-        assert_eq!((response.status, response.get("Transfer-Encoding")), (204, None));
+fn nothing_follows_a_status_without_a_body_that_calls_itself_a_stream() {
+    for status in [204, 304] {
+        let agent = Agent::answering(move |_| Response::new(status, "text/event-stream", "data: {}\n\n"));
+        let guard = Setup::before(&agent).start();
+        let (mut wire, connection) = (guard.connect(), Http2::to(guard.address));
+        let request = Request::stream("hello");
+        for response in [wire.send(&request), wire.send(&request), connection.send(&request)] {
+            assert_eq!((response.status, response.get("Transfer-Encoding"), &*response.text()), (status, None, ""));
+        }
     }
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, StatusCode, request, response};
-use pingora_core::ErrorType;
 use pingora_core::protocols::http::v1::client::HttpSession;
 use pingora_http::RequestHeader;
 use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
 
 use super::body::Body;
 use super::plain::{self, Plain};
+use super::session::is_hang_up;
 use crate::http::io::{Io, Transport};
 use crate::observe::AgentFault;
 
@@ -69,10 +69,8 @@ fn write_head(head: request::Parts, wire: &mut Vec<u8>) {
 async fn read_in_session(io: Box<Io>) -> Result<AgentResponse, AgentFault> {
     let mut session = Box::new(HttpSession::new(io));
     loop {
-        session.read_response().await.map_err(|error| match error.etype() {
-            ErrorType::ConnectionClosed | ErrorType::ReadError => AgentFault::Broken,
-            _ => AgentFault::Unreadable,
-        })?;
+        let read = session.read_response().await;
+        read.map_err(|error| if is_hang_up(&error) { AgentFault::Broken } else { AgentFault::Unreadable })?;
         match session.get_status() {
             None | Some(StatusCode::SWITCHING_PROTOCOLS) => return Err(AgentFault::Unreadable),
             Some(status) if status.is_informational() => {}

@@ -39,10 +39,6 @@ impl Writer {
     /// The head leaves with what is written next.
     pub fn head(&mut self, io: &mut Io, status: StatusCode, mut headers: HeaderMap) {
         self.has_replied = true;
-        if matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
-            self.omits_body = true;
-            headers.remove(header::TRANSFER_ENCODING);
-        }
         headers.insert(header::DATE, get_cached_date());
         let connection = if self.keeps_alive { "keep-alive" } else { "close" };
         headers.insert(header::CONNECTION, HeaderValue::from_static(connection));

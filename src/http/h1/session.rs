@@ -100,6 +100,6 @@ impl Session {
     }
 }
 
-fn is_hang_up(error: &pingora_core::Error) -> bool {
+pub(super) fn is_hang_up(error: &pingora_core::Error) -> bool {
     matches!(error.etype(), ErrorType::ConnectionClosed | ErrorType::ReadError)
 }

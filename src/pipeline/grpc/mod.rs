@@ -38,7 +38,8 @@ async fn permit_for<'c>(
 }
 
 pub async fn read_request(body: Bytes, method: &Method, exchange: &mut Exchange<'_>) -> Result<Bytes, Refusal> {
-    let permit = permit_for(body.len(), &exchange.guard.pool, exchange.memory, exchange.memory_wait()).await?;
+    let wait = exchange.policy.config.settings.agent.memory_wait();
+    let permit = permit_for(body.len(), &exchange.guard.pool, exchange.memory, wait).await?;
     let json = permit.run(pin!(async move { frame::read_request(&body, method.request) })).await?;
     exchange.memory.keep(Part::Body, json.len())?;
     Ok(json.into())

@@ -42,7 +42,7 @@ impl Reader {
             method,
             pool: exchange.guard.pool.clone(),
             memory: exchange.memory.clone(),
-            patience: exchange.memory_wait(),
+            patience: exchange.policy.config.settings.agent.memory_wait(),
             max_bytes: page_bytes.map_or(reply_bytes, |bytes| bytes + SPARE_LIST_BYTES),
             trimmer: page_bytes.map(ListTrimmer::new),
             trailers: exchange.grpc.as_ref().map(|writer| writer.trailers.clone()).unwrap_or_default(),

@@ -97,7 +97,7 @@ async fn attempt(
 ) -> Result<u16, Undelivered> {
     let policy = guard.current_policy();
     registration.check(&policy, &*guard.store).await?;
-    webhook::check(&registration.webhook().url, registration.caller.is_local(), &policy.config)?;
+    webhook::check(&registration.webhook().url, registration.caller.needs_no_token(&policy.config), &policy.config)?;
     if exemptions.have_lapsed(registration, &policy) {
         return Err(gone("the peer has lost an exemption that this notification rests on").into());
     }

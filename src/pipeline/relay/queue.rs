@@ -14,9 +14,9 @@ use tokio::time::{Instant, sleep_until};
 use super::backlog::{Room, charge_to};
 use super::deliver::{Exemptions, Queued, deliver};
 use super::registration::Registration;
-use crate::a2a::json::{self, Document};
+use crate::a2a::json::Document;
 use crate::a2a::reply::Payload;
-use crate::capacity::{Charge, INLINE_BYTES, WorkPermit};
+use crate::capacity::{Charge, WorkPermit};
 use crate::check::Policy;
 use crate::observe::audit::clipped;
 use crate::observe::{Delivery, Notification, Stop};
@@ -226,11 +226,7 @@ impl Queue {
     }
 
     async fn permit<'c>(&self, json: &[u8], memory: &'c Charge) -> Result<WorkPermit<'c>, Refusal> {
-        if json.len() <= INLINE_BYTES && !self.inspector.holds_much() {
-            return Ok(WorkPermit::INLINE);
-        }
-        let patience = self.guard.current_policy().config.settings.agent.timeout() / 2;
-        self.guard.pool.permit(memory, || json::work_bytes(json), patience).await
+        self.guard.permit(json, self.inspector.holds_much(), memory, &self.guard.current_policy()).await
     }
 
     fn pay_for_held(&mut self) -> Result<(), Refusal> {

@@ -15,6 +15,7 @@ use crate::a2a::Operation;
 use crate::a2a::reply;
 use crate::a2a::sse::Event;
 use crate::capacity::{INLINE_BYTES, Part, WorkPermit};
+use crate::http::has_no_body;
 use crate::observe::{AgentFault, Interruption, Stop};
 use crate::pipeline::agent::AgentResponse;
 use crate::pipeline::exchange::Exchange;
@@ -48,13 +49,14 @@ impl Reply {
         let response = receive::send(admitted, exchange).await?;
         exchange.memory.release(Part::Body);
         let status = response.head().status;
+        let is_stream = headers::is_event_stream(&response.head().headers) && !has_no_body(status);
         Ok(Self(if call.operation == Operation::Health && call.caller.is_none() {
             // A stranger learns only the status.
             Rest::Head(status, HeaderMap::new(), Some(Bytes::new()))
         } else if method == Method::HEAD {
             // The response is dropped unread, since it would wait for a body.
             Rest::Head(status, receive::headers_for_caller(&response, &call, &exchange.policy.config), None)
-        } else if headers::is_event_stream(&response.head().headers) && !call.operation.returns_card() {
+        } else if is_stream && !call.operation.returns_card() {
             Rest::StreamHead(response)
         } else {
             Rest::Whole(receive::read_whole(response, &call, exchange).await?)
@@ -193,11 +195,7 @@ impl Inspector {
     }
 
     async fn permit<'x>(&self, block: &[u8], exchange: &mut Exchange<'x>) -> Result<WorkPermit<'x>, Interruption> {
-        Ok(if self.inspection.holds_much() {
-            exchange.pooled_permit(block).await?
-        } else {
-            exchange.permit(block).await?
-        })
+        Ok(exchange.guard.permit(block, self.inspection.holds_much(), exchange.memory, exchange.policy).await?)
     }
 
     async fn step_masker(

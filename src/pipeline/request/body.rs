@@ -12,7 +12,7 @@ use crate::a2a::request::{Body, Parsed as ParsedBody};
 use crate::a2a::route::Route;
 use crate::capacity::Part;
 use crate::check::classifier::Texts;
-use crate::check::{Caller, address, framing, webhook};
+use crate::check::{address, framing, webhook};
 use crate::observe::Stop;
 use crate::observe::audit::clipped;
 use crate::pipeline::allowance::{self, SMALL_BODY};
@@ -116,8 +116,8 @@ pub async fn authorize(parsed: Parsed, exchange: &mut Exchange<'_>) -> Result<Au
     }
     let note_foreign = |task: &str| exchange.outcome.details.task = Some(clipped(task));
     let reach = ownership::check(&*exchange.guard.store, call, config, note_foreign).await?;
-    let is_local = call.caller.as_ref().is_some_and(Caller::is_local);
-    call.references.webhooks.iter().try_for_each(|url| webhook::check(url, is_local, config))?;
+    let needs_no_token = call.caller.as_ref().is_some_and(|caller| caller.needs_no_token(config));
+    call.references.webhooks.iter().try_for_each(|url| webhook::check(url, needs_no_token, config))?;
     Ok(Authorized { parsed, reach })
 }
 

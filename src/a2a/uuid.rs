@@ -1,5 +1,6 @@
 //! The UUIDs that an id stands for. An agent that parses ids takes many spellings for one.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::LazyLock;
 
@@ -88,18 +89,20 @@ fn unwrapped(id: &str) -> &str {
 
 /// Python and PostgreSQL: 32 characters, wherever the hyphens stand.
 fn as_digits(id: &str) -> Option<u128> {
-    let bare = id.replace("urn:", "").replace("uuid:", "");
+    // Each new task's ids come this way, and a search for a word is slow to set up.
+    let bare: Cow<'_, str> =
+        if id.contains(':') { id.replace("urn:", "").replace("uuid:", "").into() } else { id.into() };
     // To Python a space is one of the 32. The others trim it first.
     [bare.trim_matches(['{', '}']), unwrapped(&bare)].into_iter().find_map(|text| {
-        let digits = text.replace('-', "");
-        if digits.chars().count() == 32 { number(&digits) } else { None }
+        let has_32 = text.chars().filter(|&letter| letter != '-').count() == 32;
+        if has_32 { number(&text.replace('-', "")) } else { None }
     })
 }
 
 /// Java and .NET: five numbers, which may be short.
 fn as_groups(id: &str) -> Option<u128> {
     let groups = unwrapped(id);
-    if groups.chars().count() <= 36 { join(groups.split('-'), &GROUP_BITS) } else { None }
+    if groups.contains('-') && groups.chars().count() <= 36 { join(groups.split('-'), &GROUP_BITS) } else { None }
 }
 
 /// Go does not look at the two characters where it expects braces.

@@ -63,6 +63,7 @@ impl Key {
 /// Hermes ignores most punctuation in a context id, so `X.` would open another peer's `X`. Short ids stay
 /// as they are, since honest ones would meet.
 fn essence(context: &str) -> String {
-    let essence: String = context.chars().filter(char::is_ascii_alphanumeric).collect();
+    let mut essence = context.to_owned();
+    essence.retain(|letter| letter.is_ascii_alphanumeric());
     if essence.len() >= 16 { essence } else { context.to_owned() }
 }

@@ -67,7 +67,8 @@ impl<'i> Name<'i> {
     /// The keys that a new record is stored under. Its own spelling is among them, since that key also
     /// covers what an agent without a UUID parser takes for the same id.
     pub fn keys_to_write(self) -> Vec<Key> {
-        let (mut keys, own) = (self.main_keys(), (self.key_of)(self.id));
+        let mut keys: Vec<Key> = self.other_readings().iter().map(|value| (self.key_of)(&value.to_string())).collect();
+        let own = (self.key_of)(self.id);
         if !keys.contains(&own) {
             keys.push(own);
         }

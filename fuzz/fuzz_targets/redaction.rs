@@ -26,7 +26,7 @@ const WORDS: &[&str] = &[
     "Zq3xK8mW1vZq3xK8mW1vZq3x", "a2ag_", "sk-", "ant-", "proj-", "ghp_", "github_pat_", "glpat-", "AKIA", "AIza",
     "secret_access_key", "ya29.", "xoxb-", "hooks.slack.com/services/", "sk_live_", "whsec_", "hf_", "npm_", "pypi-AgE",
     "eyJ", ".ey", "-----BEGIN ", "-----END ", "PRIVATE KEY-----", "://", "Authorization: ", "Bearer ", r"\n", "%3D",
-    "gsk_", "PASSWORD=", "api_key", "https://a/?", "&sig=", "cookie: ", "--token ", "value",
+    "gsk_", "PASSWORD=", "api_key", "https://a/?", "&sig=", "cookie: ", "--token ", "value", "Calling a tool",
 ];
 
 static REDACTOR: LazyLock<Arc<Redactor>> =

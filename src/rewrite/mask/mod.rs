@@ -1,5 +1,6 @@
 //! Redaction of replies and events, in the places where an agent writes.
 
+mod interrupted;
 mod parts;
 mod pieces;
 mod sequence;

@@ -82,6 +82,11 @@ impl Reading {
         self.report(verdicts);
     }
 
+    /// Gives the masks that are known, and lets go of all pieces.
+    pub fn close(&mut self, verdicts: &mut Verdicts) {
+        self.report_until(self.scanner.end(), verdicts);
+    }
+
     /// A reading that goes on from here in another way. Open pieces then wait for both.
     pub fn fork(&self, verdicts: &mut Verdicts) -> Self {
         self.open.iter().for_each(|(piece, _)| verdicts.of(*piece).open_readings += 1);
@@ -104,7 +109,11 @@ impl Reading {
     }
 
     fn report(&mut self, verdicts: &mut Verdicts) {
-        while let Some((piece, range)) = self.open.pop_front_if(|(_, range)| range.end <= self.scanner.decided()) {
+        self.report_until(self.scanner.decided(), verdicts);
+    }
+
+    fn report_until(&mut self, position: usize, verdicts: &mut Verdicts) {
+        while let Some((piece, range)) = self.open.pop_front_if(|(_, range)| range.end <= position) {
             let masks = Mask::all_within(self.scanner.masks(), &range);
             verdicts.masks += masks.len();
             verdicts.of(piece).masks.extend(masks);

@@ -63,11 +63,15 @@ fn each_rule_names_the_mask_of_a_known_secret() {
 
 #[test]
 fn other_events_may_come_between_two_pieces() {
-    let others: [Vec<Value>; 4] = [
+    let others: [Vec<Value>; 8] = [
         (0..64).map(|number| chunk(&format!("other {number}"), "")).collect(),
         (0..2 * LONG_PATIENCE).map(|_| chunk("other", "… ")).collect(),
         vec![json!({"message": message("One moment")})],
         vec![status("TASK_STATE_AUTH_REQUIRED", "Please sign in")],
+        vec![working("Calling a tool")],
+        vec![working("Thinking...")],
+        vec![working("正在调用工具")],
+        ["(calling the tools)", "Still at work", "Still at work", "Found 3 results"].map(working).into(),
     ];
     for (secret, between) in
         [key(), TOKEN.into()].iter().flat_map(|secret| others.iter().map(move |other| (secret, other)))
@@ -81,6 +85,42 @@ fn other_events_may_come_between_two_pieces() {
             }
         }
     }
+}
+
+#[test]
+fn an_aside_may_follow_any_piece_of_a_key() {
+    let (key, random) = (key(), &key()[4..]);
+    let open_ended = format!("sk-proj-{random}{random}");
+    for (before, secret) in [("Use ", &*key), ("Use ", &open_ended), ("DB_PASSWORD=", random), ("Use ", TOKEN)] {
+        let text = format!("{secret} now");
+        let pieces: Vec<_> = [before.to_owned()].iter().chain(&cut(&text, &[4])).map(|piece| working(piece)).collect();
+        let aside = [working("Calling a tool")];
+        let once = (1..pieces.len()).map(|place| [&pieces[..place], &aside, &pieces[place..]].concat());
+        let always = pieces.iter().flat_map(|piece| [piece.clone(), aside[0].clone()]).collect();
+        for events in once.chain([always]) {
+            let texts = texts(&relay(&BUILT_IN, &events));
+            let seen: String = texts.into_iter().filter(|text| !text.ends_with("a tool")).collect();
+            assert!(
+                seen.contains("[REDACTED:") && !shows_eight(&seen, secret.trim_start_matches("sk-proj-")),
+                "{seen}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_pause_after_an_aside_masks_a_likely_key_and_lets_a_word_go() {
+    for (head, expected) in [(&key()[..20], MASK), ("See the qz-notes", "See the qz-notes")] {
+        let mut masker = masker_after(&[working(head), working("Calling a tool, which takes a while.")]);
+        masker.wait_is_over();
+        assert_eq!(texts(&masker.take_ready()), [expected, "Calling a tool, which takes a while."]);
+    }
+}
+
+#[test]
+fn a_sentence_releases_a_tail_that_is_no_likely_secret() {
+    let events = [working("Your grade is A"), working("Well done, and goodbye.\n")];
+    assert_eq!(texts(&masker_after(&events).take_ready()), ["Your grade is A", "Well done, and goodbye.\n"]);
 }
 
 #[test]

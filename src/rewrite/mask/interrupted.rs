@@ -1,83 +1,101 @@
-//! A text whose tail could begin a secret when an aside came, such as "Calling a tool". It is read on without the asides.
+//! Texts whose tail could begin a secret when an aside came, such as "Calling a tool". They are read on without the asides.
 
 use super::pieces::{Reading, Verdicts};
 use crate::rewrite::redact::{Redactor, Urgency};
 
-/// After this many in a row, the text is taken to have ended.
+/// After this many in a row, a text is taken to have ended.
 const MAX_ASIDES: usize = 4;
+/// Each aside can leave one, since its own tail may begin a secret too.
+const MAX_TEXTS: usize = 2 * MAX_ASIDES;
 /// A model's tokens are mostly shorter.
 const SHORTEST_ASIDE: usize = 8;
 
-pub struct Interrupted {
+#[derive(Default)]
+pub struct Interrupted(Vec<Text>);
+
+struct Text {
     reading: Reading,
     /// Where the first aside came.
     cut: usize,
     asides: usize,
 }
 
-/// Whether it begins as a sentence does, and not as the rest of a secret. The pieces after a link need it to be spared.
+/// Whether it begins with a word, and not as the rest of a secret does. A link's later pieces need its start to be spared.
 fn may_be_aside(text: &str) -> bool {
     let words = text.trim_start_matches(['(', '[', '*']);
-    let rest = words.trim_start_matches(|letter: char| letter.is_ascii_alphabetic());
-    let word = &words.as_bytes()[..words.len() - rest.len()];
-    let is_word = word.len() >= 3 && word[1..].iter().all(u8::is_ascii_lowercase);
-    let begins_in_english = is_word && [" ", ": ", "...", "…"].iter().any(|end| rest.starts_with(end));
+    let rest = words.trim_start_matches(|letter: char| letter.is_ascii_alphabetic() || "'’-".contains(letter));
+    let word = &words[..words.len() - rest.len()];
+    let is_word = matches!(word, "I" | "OK" | "We")
+        || (word.len() >= 3 && !word.chars().skip(1).any(|letter| letter.is_ascii_uppercase()));
+    let after = rest.trim_start_matches(['.', ',', ':', '!', '…']);
+    let ends_there = !rest.is_empty() && after.chars().next().is_none_or(char::is_whitespace);
     text.len() >= SHORTEST_ASIDE
-        && (begins_in_english || words.starts_with(|letter: char| !letter.is_ascii()))
+        && ((is_word && ends_there) || words.starts_with(|letter: char| !letter.is_ascii()))
         && !text.contains("://")
 }
 
+/// Joined with a later message, the port of `http://host:8080` would pass for the start of a password.
+fn ends_in_link(text: &str) -> bool {
+    text.rsplit(char::is_whitespace).next().is_some_and(|word| word.contains("://"))
+}
+
 impl Interrupted {
-    /// `next` is the piece that is about to follow `text`. Events wait for this reading only if a secret is likely.
-    pub fn of(text: &Reading, next: &str, redactor: &Redactor, verdicts: &mut Verdicts) -> Option<Self> {
+    /// `next` is the piece that is about to follow `text`. Events wait for the new reading only if a secret is likely.
+    pub fn note(&mut self, text: &Reading, next: &str, redactor: &Redactor, verdicts: &mut Verdicts) {
         let cut = text.scanner.end();
-        if !text.scanner.is_inside_secret_since(cut) || !may_be_aside(next) {
-            return None;
+        let is_cut = text.scanner.is_inside_secret_since(cut) && may_be_aside(next);
+        if is_cut && !ends_in_link(text.scanner.tail()) && self.0.len() < MAX_TEXTS {
+            let mut reading = text.fork(verdicts);
+            reading.hurry(redactor, Urgency::Interrupted, verdicts);
+            self.0.push(Text { reading, cut, asides: 1 });
         }
-        let mut reading = text.fork(verdicts);
-        reading.hurry(redactor, Urgency::Others, verdicts);
-        Some(Self { reading, cut, asides: 1 })
     }
 
-    /// `None` once the secret can go on no longer.
-    pub fn read(mut self, redactor: &Redactor, piece: usize, text: &str, verdicts: &mut Verdicts) -> Option<Self> {
-        if may_be_aside(text) {
-            // A secret's last letters can look like a word.
-            let mut ended = self.reading.fork(verdicts);
-            ended.append(redactor, piece, text, verdicts);
-            ended.close(verdicts);
-            self.asides += 1;
-        } else {
-            self.reading.append(redactor, piece, text, verdicts);
-            self.asides = 0;
-        }
-        if self.asides <= MAX_ASIDES && self.reading.scanner.is_inside_secret_since(self.cut) {
-            return Some(self);
-        }
-        self.close(verdicts);
-        None
+    /// Keeps the texts whose secret may still go on after this piece.
+    pub fn read(&mut self, redactor: &Redactor, piece: usize, new_text: &str, verdicts: &mut Verdicts) {
+        self.0.retain_mut(|Text { reading, cut, asides }| {
+            if may_be_aside(new_text) {
+                // A secret's last letters can look like a word.
+                let mut ended = reading.fork(verdicts);
+                ended.append(redactor, piece, new_text, verdicts);
+                ended.close(verdicts);
+                *asides += 1;
+            } else {
+                reading.append(redactor, piece, new_text, verdicts);
+                *asides = 0;
+            }
+            let goes_on = *asides <= MAX_ASIDES && reading.scanner.is_inside_secret_since(*cut);
+            if !goes_on {
+                reading.close(verdicts);
+            }
+            goes_on
+        });
     }
 
-    /// A word that only begins as a listed secret does has been judged with what followed it, so it is not held for long.
     pub fn hurry(&mut self, redactor: &Redactor, urgency: Urgency, verdicts: &mut Verdicts) {
-        let is_resumed = self.reading.scanner.end() > self.cut;
-        let may_be_listed = self.reading.scanner.may_end_in_listed_secret(redactor);
-        match urgency {
-            Urgency::Ended if !is_resumed => self.reading.close(verdicts),
-            _ if may_be_listed => self.reading.hurry(redactor, Urgency::Ended, verdicts),
-            _ => self.reading.hurry(redactor, urgency, verdicts),
+        for Text { reading, cut, .. } in &mut self.0 {
+            // What seemed to be asides was the rest of the text, and has been judged with it.
+            if urgency == Urgency::Ended && reading.scanner.end() == *cut {
+                reading.close(verdicts);
+            } else {
+                reading.hurry(redactor, urgency, verdicts);
+            }
         }
     }
 
-    pub fn close(mut self, verdicts: &mut Verdicts) {
-        self.reading.close(verdicts);
+    pub fn close(&mut self, verdicts: &mut Verdicts) {
+        self.0.drain(..).for_each(|mut text| text.reading.close(verdicts));
     }
 
     pub fn fork(&self, verdicts: &mut Verdicts) -> Self {
-        Self { reading: self.reading.fork(verdicts), ..*self }
+        Self(self.0.iter().map(|text| Text { reading: text.reading.fork(verdicts), ..*text }).collect())
     }
 
-    pub fn reading(&self) -> &Reading {
-        &self.reading
+    pub fn is_open(&self) -> bool {
+        self.0.iter().any(|text| text.reading.is_open())
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.0.capacity() * size_of::<Text>() + self.0.iter().map(|text| text.reading.held_bytes()).sum::<usize>()
     }
 }

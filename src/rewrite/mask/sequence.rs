@@ -22,8 +22,7 @@ pub struct Sequence {
     latest: Option<Latest>,
     /// All pieces, joined. `None` while that is the same text as the latest piece.
     joined: Option<Reading>,
-    /// Boxed, since few texts have one.
-    interrupted: Option<Box<Interrupted>>,
+    interrupted: Interrupted,
 }
 
 /// The latest piece as a text of its own, which the next may repeat.
@@ -44,7 +43,7 @@ impl Sequence {
 
     /// Reads a piece that says that it continues the text.
     pub fn append(&mut self, redactor: &Redactor, piece: usize, text: &str, verdicts: &mut Verdicts) {
-        self.replace_interrupted(None, verdicts);
+        self.interrupted.close(verdicts);
         if let Some(latest) = self.latest.take() {
             self.end_joined(redactor, verdicts);
             self.joined = Some(latest.reading);
@@ -69,10 +68,9 @@ impl Sequence {
         });
         // A text that grows holds its own start, while an aside may come twice.
         if is_repeat && !rest.is_empty() {
-            self.replace_interrupted(None, verdicts);
+            self.interrupted.close(verdicts);
         }
-        let interrupted = self.interrupted.take();
-        self.interrupted = interrupted.and_then(|it| it.read(redactor, piece, text, verdicts)).map(Box::new);
+        self.interrupted.read(redactor, piece, text, verdicts);
 
         let mut alone = Reading::default();
         if is_repeat || self.sums_up(text) {
@@ -81,8 +79,8 @@ impl Sequence {
             if self.joined.is_none() {
                 self.joined = self.latest.as_ref().map(|latest| latest.reading.fork(verdicts));
             }
-            self.note_aside(redactor, text, verdicts);
             if let Some(joined) = &mut self.joined {
+                self.interrupted.note(joined, text, redactor, verdicts);
                 alone.scanner = joined.scanner.for_next_piece(text);
                 joined.scanner.mark_seam();
                 joined.append(redactor, piece, text, verdicts);
@@ -109,46 +107,23 @@ impl Sequence {
     pub fn hurry(&mut self, redactor: &Redactor, urgency: Urgency, verdicts: &mut Verdicts) {
         let latest = self.latest.as_mut().map(|latest| &mut latest.reading);
         self.joined.iter_mut().chain(latest).for_each(|reading| reading.hurry(redactor, urgency, verdicts));
-        self.interrupted.iter_mut().for_each(|interrupted| interrupted.hurry(redactor, urgency, verdicts));
+        self.interrupted.hurry(redactor, urgency, verdicts);
     }
 
     pub fn fork(&self, verdicts: &mut Verdicts) -> Self {
         Self {
             latest: self.latest.as_ref().map(|latest| Latest { reading: latest.reading.fork(verdicts), ..*latest }),
             joined: self.joined.as_ref().map(|joined| joined.fork(verdicts)),
-            interrupted: self.interrupted.as_ref().map(|interrupted| interrupted.fork(verdicts).into()),
+            interrupted: self.interrupted.fork(verdicts),
         }
     }
 
     pub fn is_open(&self) -> bool {
-        self.readings().any(Reading::is_open) || self.interrupted_reading().is_some_and(Reading::is_open)
+        self.readings().any(Reading::is_open) || self.interrupted.is_open()
     }
 
     pub fn held_bytes(&self) -> usize {
-        let interrupted =
-            self.interrupted_reading().map_or(0, |reading| size_of::<Interrupted>() + reading.held_bytes());
-        size_of::<Self>() + self.readings().map(Reading::held_bytes).sum::<usize>() + interrupted
-    }
-
-    fn interrupted_reading(&self) -> Option<&Reading> {
-        self.interrupted.as_deref().map(Interrupted::reading)
-    }
-
-    /// An aside's own tail may look like the start of a secret, so only a likely one takes an earlier one's place.
-    fn note_aside(&mut self, redactor: &Redactor, text: &str, verdicts: &mut Verdicts) {
-        let is_earlier_likely = self.interrupted_reading().map(Reading::is_open);
-        if is_earlier_likely != Some(true)
-            && let Some(new) = self.joined.as_ref().and_then(|joined| Interrupted::of(joined, text, redactor, verdicts))
-            && (is_earlier_likely.is_none() || new.reading().is_open())
-        {
-            self.replace_interrupted(Some(new.into()), verdicts);
-        }
-    }
-
-    fn replace_interrupted(&mut self, new: Option<Box<Interrupted>>, verdicts: &mut Verdicts) {
-        if let Some(old) = std::mem::replace(&mut self.interrupted, new) {
-            old.close(verdicts);
-        }
+        size_of::<Self>() + self.readings().map(Reading::held_bytes).sum::<usize>() + self.interrupted.held_bytes()
     }
 
     fn readings(&self) -> impl Iterator<Item = &Reading> {

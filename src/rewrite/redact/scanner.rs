@@ -8,6 +8,8 @@ use super::{LOOK_BEHIND, Mask, Redactor, Window, looks};
 pub enum Urgency {
     /// Other events are waiting. The tail goes only if no secret is likely.
     Others,
+    /// Another message has cut in. It is as with `Others`, but what may begin a listed secret stays only if it looks random.
+    Interrupted,
     /// The agent is quiet. A likely secret is masked, and what may begin a listed secret stays held.
     Quiet,
     /// The agent has turned to another text. What may begin a listed secret is masked too, unless it reads as prose.
@@ -80,6 +82,8 @@ impl Scanner {
         // Nothing here may depend on how much of a listed secret the tail has right.
         let literal_tail = match (self.search.literal_tail(redactor, window), urgency) {
             (Some(_), Urgency::Others | Urgency::Quiet) => return,
+            (Some(tail), Urgency::Interrupted) if looks::begins_randomly(window.bytes_from(tail.start)) => return,
+            (_, Urgency::Interrupted) => None,
             (Some(tail), Urgency::Abandoned) if looks::is_prose(window.bytes_from(tail.start)) => None,
             (tail, _) => tail,
         };
@@ -90,7 +94,8 @@ impl Scanner {
         }
         ended.read(redactor, window, window.end());
         let masks = ended.into_masks();
-        if urgency == Urgency::Others && masks.last().is_some_and(|mask| mask.range.end > self.decided()) {
+        let may_wait = matches!(urgency, Urgency::Others | Urgency::Interrupted);
+        if may_wait && masks.last().is_some_and(|mask| mask.range.end > self.decided()) {
             return;
         }
         masks.into_iter().for_each(|mask| self.search.spans.mask(mask));

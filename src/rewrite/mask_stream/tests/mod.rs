@@ -63,7 +63,7 @@ fn each_rule_names_the_mask_of_a_known_secret() {
 
 #[test]
 fn other_events_may_come_between_two_pieces() {
-    let others: [Vec<Value>; 8] = [
+    let others: [Vec<Value>; 9] = [
         (0..64).map(|number| chunk(&format!("other {number}"), "")).collect(),
         (0..2 * LONG_PATIENCE).map(|_| chunk("other", "… ")).collect(),
         vec![json!({"message": message("One moment")})],
@@ -72,6 +72,7 @@ fn other_events_may_come_between_two_pieces() {
         vec![working("Thinking...")],
         vec![working("正在调用工具")],
         ["(calling the tools)", "Still at work", "Still at work", "Found 3 results"].map(working).into(),
+        ["I'll call qz-send", "OK, one moment", "Re-reading the key", "Processing."].map(working).into(),
     ];
     for (secret, between) in
         [key(), TOKEN.into()].iter().flat_map(|secret| others.iter().map(move |other| (secret, other)))
@@ -100,27 +101,55 @@ fn an_aside_may_follow_any_piece_of_a_key() {
         for events in once.chain([always]) {
             let texts = texts(&relay(&BUILT_IN, &events));
             let seen: String = texts.into_iter().filter(|text| !text.ends_with("a tool")).collect();
-            assert!(
-                seen.contains("[REDACTED:") && !shows_eight(&seen, secret.trim_start_matches("sk-proj-")),
-                "{seen}"
-            );
+            let random = secret.trim_start_matches("sk-proj-").trim_start_matches("qz-peer-");
+            assert!(seen.contains("[REDACTED:") && !shows_eight(&seen, random), "{seen}");
         }
     }
 }
 
 #[test]
-fn a_pause_after_an_aside_masks_a_likely_key_and_lets_a_word_go() {
-    for (head, expected) in [(&key()[..20], MASK), ("See the qz-notes", "See the qz-notes")] {
-        let mut masker = masker_after(&[working(head), working("Calling a tool, which takes a while.")]);
-        masker.wait_is_over();
-        assert_eq!(texts(&masker.take_ready()), [expected, "Calling a tool, which takes a while."]);
+fn a_head_that_reads_as_an_aside_is_kept_too() {
+    let pieces = ["Looking for the key", "Here it is: ghp_", "Calling a tool", &key()[4..], " now"].map(working);
+    assert_eq!(
+        texts(&relay(&BUILT_IN, &pieces)).concat(),
+        format!("Looking for the keyHere it is: ghp_Calling a tool{MASK} now")
+    );
+}
+
+#[test]
+fn after_an_aside_no_wait_shows_the_head_of_a_secret() {
+    let like_a_token = format!("{}qz{}", &key()[..14], &key()[16..]);
+    let others = vec![chunk("other", "… "); 3 * PATIENCE];
+    let question = [status("TASK_STATE_INPUT_REQUIRED", "Which one?")];
+    for (secret, then) in
+        [&key(), &like_a_token, TOKEN].iter().flat_map(|it| [&[][..], &others, &question].map(|then| (it, then)))
+    {
+        let (head, rest) = secret.split_at(20);
+        let aside = [working("(calling the tools)")];
+        for before in [
+            [&[working(head)][..], &aside].concat(),
+            [&[working(&head[..4])][..], &aside, &[working(&head[4..])]].concat(),
+        ] {
+            let mut masker = masker_after(&[&before, then].concat());
+            masker.wait_is_over();
+            push(&mut masker, &block(&working(rest)));
+            masker.finish();
+            let seen = texts(&masker.take_ready()).concat();
+            assert!(!shows_eight(&seen, secret), "{seen}");
+        }
     }
 }
 
 #[test]
-fn a_sentence_releases_a_tail_that_is_no_likely_secret() {
-    let events = [working("Your grade is A"), working("Well done, and goodbye.\n")];
-    assert_eq!(texts(&masker_after(&events).take_ready()), ["Your grade is A", "Well done, and goodbye.\n"]);
+fn honest_statuses_are_neither_held_nor_joined_across_an_aside() {
+    for statuses in [
+        &["Your grade is A", "Well done, and goodbye.\n"][..],
+        &["Calling agent qz-notes", "Step 1 of many is running.\n"],
+        &["Fetching http://localhost:8080", "Installing the package", "lodash@4.17.21 is installed.\n"],
+    ] {
+        let events: Vec<_> = statuses.iter().map(|text| working(text)).collect();
+        assert_eq!(texts(&masker_after(&events).take_ready()), statuses);
+    }
 }
 
 #[test]

@@ -9,7 +9,10 @@ pub fn run(flags: Flags) -> Result<(), Failure> {
     let inherited = Inheritance::receive().map_err(Failure::Usage)?;
     let report = inherited.predecessor.as_ref().map(|predecessor| predecessor.failure_report());
     serve(flags, inherited).inspect_err(|(Failure::Usage(error) | Failure::Runtime(error))| {
-        report.into_iter().for_each(|report| report(error));
+        // The old process logs it, in the log's own format.
+        if report.is_some_and(|report| report(error)) {
+            std::process::exit(1);
+        }
     })
 }
 

@@ -162,6 +162,7 @@ impl Server {
             systemd::notify(NotifyState::MainPid(successor.pid));
             let (pid, upgrade_seconds) = (successor.pid, limits().upgrade_seconds);
             tracing::info!(pid, upgrade_seconds, "handed over to a new process, and finishing the open calls");
+            let misdirected_reloads = signals::point_to(pid);
             drop((duties, bequest));
             guard.has_successor.store(true, Relaxed);
             guard.draining.cancel();
@@ -170,7 +171,7 @@ impl Server {
                     is_signal_due = true;
                     true
                 }
-                never = signals::point_to(pid) => match never {},
+                never = misdirected_reloads => match never {},
                 () = signals.stop.next() => true,
                 () = all_closed() => false,
                 () = sleep(seconds(upgrade_seconds)) => false,

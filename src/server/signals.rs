@@ -33,12 +33,15 @@ impl StopSignals {
     }
 }
 
-/// For a process that has handed over, and is still sent SIGHUP.
-pub async fn point_to(successor: u32) -> Infallible {
-    if let Ok(mut hangups) = signal(SignalKind::hangup()) {
-        while hangups.recv().await.is_some() {
+/// For a process that has handed over, and is still sent SIGHUP. It listens from the call on, not from the first poll.
+pub fn point_to(successor: u32) -> impl Future<Output = Infallible> {
+    let mut hangups = signal(SignalKind::hangup());
+    async move {
+        while let Ok(hangups) = &mut hangups
+            && hangups.recv().await.is_some()
+        {
             tracing::error!(pid = successor, "not reloaded, since this process has handed over. Signal the new one");
         }
+        std::future::pending().await
     }
-    std::future::pending().await
 }

@@ -188,6 +188,7 @@ fn a_new_process_that_fails_leaves_the_old_one_serving() {
         assert!(line["error"].as_str().unwrap().contains(cause), "{line}");
         guard.send(Request::say("hello")).assert_served();
     }
+    assert!(!guard.log().contains("a2a-guard: "), "a line is not JSON");
     link_to(own);
     let _new = Successor::of(&guard);
     guard.send(Request::say("hello")).assert_served();

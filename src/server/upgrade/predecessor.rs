@@ -66,10 +66,10 @@ fn receive_descriptors(link: &UnixStream) -> io::Result<Vec<OwnedFd>> {
 }
 
 impl Predecessor {
-    /// Gives what tells the old process why this one could not start.
-    pub fn failure_report(&self) -> impl FnOnce(&str) + use<> {
+    /// Gives what tells the old process why this one could not start. That says whether it could be told.
+    pub fn failure_report(&self) -> impl FnOnce(&str) -> bool + use<> {
         let link = self.link.try_clone();
-        move |error| drop(link.and_then(|mut link| link.write_all(&line(&Answer::Failed { error: error.into() })?)))
+        move |error| link.and_then(|mut link| link.write_all(&line(&Answer::Failed { error: error.into() })?)).is_ok()
     }
 
     /// Returns once the old process has stopped accepting, and its allowances count here.

@@ -106,9 +106,10 @@ fn a_list_that_names_no_fitting_listener_is_an_error() {
 fn a_forwarded_call_that_is_let_in_as_local_is_warned_of() {
     let agent = Agent::start();
     for (settings, is_warned) in [("", true), ("trusted_proxies = ['127.0.0.1']", false)] {
-        let guard = Setup::before(&agent).toml(settings).start();
+        let mut guard = Setup::before(&agent).toml(settings).start();
         guard.send(Request::say("hello").header("X-Forwarded-For", "203.0.113.9")).assert_served();
         assert_eq!(crate::doctor::of(&guard).run(&["doctor"]).says("proxy or tunnel"), is_warned, "{settings}");
+        guard.stop();
         assert_eq!(!guard.log_lines("let in as local").is_empty(), is_warned, "{settings}");
     }
 }

@@ -249,7 +249,7 @@ fn a_key_in_pieces_arrives_masked_and_in_order_after_a_failure() {
     let joined: String = texts.collect();
     assert!(!joined.contains(&fake_key()[20..30]));
     assert_eq!(joined, masked["result"]["task"]["artifacts"][0]["parts"][0]["text"]);
-    assert_eq!(scene.guard.metric("a2a_guard_redactions_total"), 2.0);
+    scene.guard.wait_for_metric("a2a_guard_redactions_total", 2.0);
     let is_failure = |record: &Value| record["verdict"] == "delivery_failed";
     let failure = wait_for("a failure's record", || scene.guard.setup.audit().into_iter().find(is_failure));
     let fields = ["operation", "peer", "task", "status", "error"].map(|name| failure[name].clone());

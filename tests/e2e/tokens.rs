@@ -140,6 +140,7 @@ fn trust_comes_from_the_list_the_peer_or_loopback() {
         guard.address.set_ip([127, 0, 0, 1].into());
         let rows = [(hello().by("alice"), alice), (hello().by("bob"), bob), (hello().token("wrong"), INVALID)];
         assert_rows(&guard, &agent, rows.map(|(request, want)| (name, request, want)));
+        guard.stop();
         assert_eq!(guard.log().contains("NOBODY IS TRUSTED"), alice == UNTRUSTED, "{name}");
     }
 }

@@ -34,7 +34,7 @@ fn the_settings_and_the_files_that_they_name_are_followed() {
     guard.send(Request::say("hello").token(&second)).assert_served();
     setup.write("later", &third);
     wait_for_status(&guard, &third, 200);
-    assert_eq!(guard.log_lines(r#""message":"reloaded""#).len(), 2);
+    wait_until("two reloads and no more", || guard.log_lines(r#""message":"reloaded""#).len() == 2);
 }
 
 #[test]

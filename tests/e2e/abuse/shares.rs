@@ -48,11 +48,12 @@ fn others_are_served_before_one_peers_slow_bodies_are_through() {
     let slow = Request::say_with("parts", parts.into()).by("rogue");
     endure(&guard, |bystander| {
         let mut wires: Vec<Wire> = (0..BODIES).map(|_| started(&guard, slow.bytes())).collect();
-        wait_until("the bodies to be read", || held(&guard) >= BODIES * slow.body.len());
+        let answered = || guard.try_metric(r#"a2a_guard_requests_total{peer="rogue"}"#).unwrap_or(0.0);
+        wait_until("the bodies to be read", || held(&guard) >= BODIES * slow.body.len() || answered() > 0.0);
         bystander.is_served();
         guard.send(Request::say(&"1 2 3 4 5.".repeat(2000)).by("bystander")).assert_served();
         Wire::to(guard.metrics_address).send(&Request::fetch("/livez")).assert_served();
-        let answered = guard.try_metric(r#"a2a_guard_requests_total{peer="rogue"}"#).unwrap_or(0.0);
+        let answered = answered();
         assert!(answered < BODIES as f64 - 1.0, "the others waited for {answered} of the slow bodies");
         for wire in &mut wires {
             assert_ne!(wire.response().unwrap().refusal(), Some("overloaded"));

@@ -11,6 +11,7 @@ pub fn run(flags: Flags) -> Result<(), Failure> {
     serve(flags, inherited).inspect_err(|(Failure::Usage(error) | Failure::Runtime(error))| {
         // The old process logs it, in the log's own format.
         if report.is_some_and(|report| report(error)) {
+            log::flush();
             std::process::exit(1);
         }
     })

@@ -10,7 +10,6 @@ use serde::Serialize;
 use super::List;
 use super::tokens::is_in_entry;
 use crate::cli::audit::{load_without_listening, unreadable};
-
 use crate::cli::{Failure, note, print};
 use crate::config::{Config, Holder, Peer};
 use crate::observe::audit::{Snapshot, StoredRecord};

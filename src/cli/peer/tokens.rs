@@ -13,7 +13,6 @@ use super::entry::Entry;
 use super::{Add, End, Rotate, Target, settings_file};
 use crate::cli::ask::reachable;
 use crate::cli::audit::{load_without_listening, times};
-
 use crate::cli::{Failure, note, print};
 use crate::config::{Config, Flags, Holder, Secret, Sources, TokenDigest};
 

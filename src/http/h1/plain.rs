@@ -7,6 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, Ver
 use httparse::{EMPTY_HEADER, Header, Status};
 
 use crate::check::Head;
+use crate::http::has_no_body;
 
 const MAX_HEADERS: usize = 32;
 
@@ -46,11 +47,14 @@ pub fn response(bytes: &Bytes) -> Option<Plain<response::Parts, Framing>> {
     let mut fields = [EMPTY_HEADER; MAX_HEADERS];
     let mut response = httparse::Response::new(&mut fields);
     let Ok(Status::Complete(head_bytes)) = response.parse(bytes) else { return None };
-    let status = response.code.filter(|code| !matches!(code, ..200 | 204 | 304) && response.version == Some(1))?;
+    let status = StatusCode::from_u16(response.code?).ok()?;
+    if status.is_informational() || has_no_body(status) || response.version != Some(1) {
+        return None;
+    }
     let (mut head, ()) = Response::new(()).into_parts();
     let framing;
     (head.headers, framing) = headers(response.headers, bytes)?;
-    head.status = StatusCode::from_u16(status).ok()?;
+    head.status = status;
     Some(Plain { head, head_bytes, body: framing? })
 }
 

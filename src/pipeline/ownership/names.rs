@@ -44,12 +44,14 @@ impl<'i> Name<'i> {
         self.other_readings().is_empty()
     }
 
+    fn keys_of_other_readings(self) -> Vec<Key> {
+        self.other_readings().iter().map(|value| (self.key_of)(&value.to_string())).collect()
+    }
+
     /// The keys that decide, if they hold a record.
     fn main_keys(self) -> Vec<Key> {
-        match self.other_readings().as_slice() {
-            [] => vec![(self.key_of)(self.id)],
-            readings => readings.iter().map(|value| (self.key_of)(&value.to_string())).collect(),
-        }
+        let keys = self.keys_of_other_readings();
+        if keys.is_empty() { vec![(self.key_of)(self.id)] } else { keys }
     }
 
     /// Earlier releases kept a record under the spelling that it came in.
@@ -67,8 +69,7 @@ impl<'i> Name<'i> {
     /// The keys that a new record is stored under. Its own spelling is among them, since that key also
     /// covers what an agent without a UUID parser takes for the same id.
     pub fn keys_to_write(self) -> Vec<Key> {
-        let mut keys: Vec<Key> = self.other_readings().iter().map(|value| (self.key_of)(&value.to_string())).collect();
-        let own = (self.key_of)(self.id);
+        let (mut keys, own) = (self.keys_of_other_readings(), (self.key_of)(self.id));
         if !keys.contains(&own) {
             keys.push(own);
         }

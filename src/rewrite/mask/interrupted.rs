@@ -53,8 +53,9 @@ impl Interrupted {
 
     /// Keeps the texts whose secret may still go on after this piece.
     pub fn read(&mut self, redactor: &Redactor, piece: usize, new_text: &str, verdicts: &mut Verdicts) {
+        let is_aside = !self.0.is_empty() && may_be_aside(new_text);
         self.0.retain_mut(|Text { reading, cut, asides }| {
-            if may_be_aside(new_text) {
+            if is_aside {
                 // A secret's last letters can look like a word.
                 let mut ended = reading.fork(verdicts);
                 ended.append(redactor, piece, new_text, verdicts);
